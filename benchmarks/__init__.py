@@ -1,0 +1,1 @@
+"""Timings of every public function and command, and the simulation studies."""

@@ -1,0 +1,1 @@
+"""One module of timed cases for each part of the package."""

@@ -1,0 +1,39 @@
+"""Set-up shared by the tests and the docstring examples."""
+
+import os
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import pytest
+from hypothesis import settings
+
+import methvar as mv
+
+matplotlib.use("Agg")
+mv.settings.progress = False
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+# Examples that download public data run only where a copy is at hand.
+EXAMPLES_WITH_DOWNLOADS = ("embryo", "smallwood", "mettl3")
+
+
+@pytest.fixture
+def data_dir(monkeypatch):
+    """Return the folder of real data that METHVAR_TEST_DATA names, with its `upstream` as the download cache."""
+    if not os.environ.get("METHVAR_TEST_DATA"):
+        pytest.skip("METHVAR_TEST_DATA is not set")
+    folder = Path(os.environ["METHVAR_TEST_DATA"])
+    monkeypatch.setenv("METHVAR_DATA_DIR", str(folder / "upstream"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _isolate(request, monkeypatch):
+    if isinstance(request.node, pytest.DoctestItem):
+        monkeypatch.chdir(request.getfixturevalue("tmp_path"))
+        if request.node.name.endswith(EXAMPLES_WITH_DOWNLOADS):
+            request.getfixturevalue("data_dir")
+    yield
+    plt.close("all")

@@ -1,0 +1,5 @@
+"""Cell-to-cell variability of DNA methylation, and m6A peak clusters."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,143 @@
+"""From an AnnData or MuData to validated inputs, and results back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ._checks import listing
+from ._version import __version__
+from .core.counts import Counts
+
+if TYPE_CHECKING:
+    from mudata import MuData
+
+Data: TypeAlias = "AnnData | MuData"
+Mask: TypeAlias = "str | np.ndarray | pd.Series | None"
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+
+def modality(data: Data, mod: str | None) -> AnnData:
+    """Return the AnnData to work on."""
+    if isinstance(data, AnnData):
+        if mod is not None:
+            raise ValueError(f"`mod` is {mod!r}, but the data are an AnnData. Leave `mod` out, or pass a MuData.")
+        return data
+    if not hasattr(data, "mod"):
+        raise ValueError(f"Expected an AnnData or a MuData, not {type(data).__name__}.")
+    if mod not in data.mod:
+        raise ValueError(f"`mod` is {mod!r}; name one of this MuData's modalities: {listing(data.mod)}.")
+    return data.mod[mod]
+
+
+def get_counts(adata: AnnData, *, min_cov: int | None = None) -> Counts:
+    """Return the count layers. `min_cov` defaults to the one that :func:`methvar.pp.filter` recorded."""
+    missing = [name for name in ("mc", "cov") if name not in adata.layers]
+    if missing:
+        raise ValueError(
+            f"Missing layers: {listing(missing)}. Put methylated counts in `layers['mc']` and total counts in "
+            f"`layers['cov']`, or use a reader in `methvar.io`. Found: {listing(filter(None, adata.layers))}."
+        )
+    if 0 in adata.shape:
+        raise ValueError(f"The data have {adata.n_obs} cells and {adata.n_vars} features; check earlier subsetting.")
+    if min_cov is None:
+        min_cov = int(adata.uns.get("filter", {}).get("params", {}).get("min_cov", 1))
+    return Counts(adata.layers["mc"], adata.layers["cov"], min_cov, (adata.obs_names, adata.var_names))
+
+
+def context(adata: AnnData) -> str | None:
+    """Return the features' sequence context, or None if it is unrecorded or mixed."""
+    found = set(column(adata, "var", "context").dropna().unique()) if "context" in adata.var else set()
+    return str(found.pop()) if len(found) == 1 else None
+
+
+def is_non_cg(adata: AnnData) -> bool:
+    """Tell whether the features count non-CG methylation (CH, CHG, CHH, CA and so on)."""
+    name = (context(adata) or "CG").upper().removeprefix("M")
+    return name[:2] in ("CH", "CA", "CC", "CT")
+
+
+def column(adata: AnnData, axis: str, name: str, *, argument: str | None = None) -> pd.Series:
+    """Return a column of ``obs`` or ``var`` in memory; `argument` is the option that named it."""
+    frame = getattr(adata, axis)
+    if name not in frame.columns:
+        source = f" (from `{argument}`)" if argument else ""
+        raise ValueError(f"`{axis}` has no column {name!r}{source}. Its columns are: {listing(frame.columns, 20)}.")
+    return frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
+
+
+def labels(adata: AnnData, axis: str, name: str, *, argument: str, allow_missing: bool = False) -> pd.Categorical:
+    """Return a column as a categorical of strings without unused categories; missing labels have code -1."""
+    values = pd.Categorical(column(adata, axis, name, argument=argument)).remove_unused_categories()
+    if not allow_missing and values.isna().any():
+        unlabelled = getattr(adata, f"{axis}_names")[values.isna()]
+        raise ValueError(
+            f"`{axis}[{name!r}]` (from `{argument}`) is missing for {listing(unlabelled)}. Label or drop them."
+        )
+    return values.rename_categories(values.categories.astype(str))
+
+
+def feature_mask(adata: AnnData, mask_var: Mask, *, default: str | None = None) -> np.ndarray:
+    """Resolve `mask_var` to booleans. None means the column `default` if it exists, else every feature."""
+    if mask_var is None:
+        if default is None or default not in adata.var:
+            return np.ones(adata.n_vars, bool)
+        mask_var = default
+    values = column(adata, "var", mask_var, argument="mask_var") if isinstance(mask_var, str) else mask_var
+    mask = np.asarray(values)
+    if mask.dtype != bool or mask.shape != (adata.n_vars,):
+        raise ValueError(f"`mask_var` must be {adata.n_vars:,} booleans, one per feature, or name such a `var` column.")
+    if not mask.any():
+        raise ValueError("`mask_var` selects no feature. Widen it.")
+    return mask
+
+
+def result_column(name: str, key: str, default_key: str) -> str:
+    """Name a tool's column: plain under the tool's default key, else prefixed with the key."""
+    return name if key == default_key else f"{key}_{name}"
+
+
+def stored(adata: AnnData, key: str, *, step: str) -> Mapping[str, Any]:
+    """Return ``uns[key]``, or name the `step` that writes it."""
+    if key not in adata.uns:
+        raise ValueError(f"There are no results in `uns[{key!r}]`. Call `methvar.{step}` first.")
+    return adata.uns[key]
+
+
+def record(params: Mapping[str, Any], **results: Any) -> dict[str, Any]:
+    """Build a tool's ``uns`` entry from values that survive h5ad, zarr and h5mu. None is left out."""
+    return _plain({"params": params, "version": __version__, **results})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple | pd.Index):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.random.Generator | PathLike):
+        return str(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def store(data: Data, mod: str | None, *, copy: bool, **slots: Mapping[str, Any]) -> Data | None:
+    """Write results to slots (``var={...}``, ``uns={...}`` and so on); a value of None removes that entry.
+
+    Call it last, so that a failure leaves the object as it was. Returns the annotated copy if `copy`, else None.
+    """
+    for name in (name for entries in slots.values() for name in entries):
+        if not name or "/" in name:
+            raise ValueError(f"{name!r} cannot be saved as a key. Choose a `key_added` that has text and no '/'.")
+    data = data.copy() if copy else data
+    adata = modality(data, mod)
+    for slot, entries in slots.items():
+        for name, value in entries.items():
+            if value is not None:
+                getattr(adata, slot)[name] = value
+            elif name in getattr(adata, slot):
+                del getattr(adata, slot)[name]
+    return data if copy else None

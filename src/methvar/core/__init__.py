@@ -1,0 +1,1 @@
+"""Numerics on plain arrays. Nothing here imports anndata, scanpy or matplotlib."""

@@ -1,0 +1,5 @@
+"""Read per-cell calls, other tools' output and regions; export tables and tracks."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

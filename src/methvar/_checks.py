@@ -19,10 +19,12 @@ def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
         raise ValueError(f"`{name}` is {value!r}; choose one of {listing(choices, 20)}.")
 
 
-def check_integer(name: str, value: Any, *, minimum: int = 1) -> None:
-    """Refuse anything but a whole number of at least `minimum`."""
+def check_integer(name: str, value: Any, *, minimum: int = 1, maximum: int | None = None) -> None:
+    """Refuse anything but a whole number from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"`{name}` is {value!r}; give a whole number of at least {minimum}.")
+    if maximum is not None and int(value) > maximum:
+        raise ValueError(f"`{name}` is {value!r}; the limit is {maximum:,}.")
 
 
 def check_between(name: str, value: Any, low: float, high: float = float("inf"), *, closed: bool = False) -> None:

@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.special import logit
 
 from ._checks import listing
+from ._logging import warn
 from ._version import __version__
 from .core.counts import Counts
+from .core.offsets import Offsets, estimate_offsets
 
 if TYPE_CHECKING:
     from mudata import MuData
 
 Data: TypeAlias = "AnnData | MuData"
 Mask: TypeAlias = "str | np.ndarray | pd.Series | None"
+CellOffset: TypeAlias = bool | str | None
 Seed: TypeAlias = "int | np.random.Generator | None"
 
 
@@ -62,6 +66,15 @@ def is_non_cg(adata: AnnData) -> bool:
     return name[:2] in ("CH", "CA", "CC", "CT")
 
 
+def warn_if_like_ch(means: np.ndarray) -> None:
+    """Say so if features without a context have the low means of non-CG methylation."""
+    if len(means) >= 10 and np.nanquantile(means, 0.95) < 0.12:
+        warn(
+            "`var['context']` is not set, so CG is assumed, but the means are as low as those of CH methylation. "
+            "If it is CH, set `adata.var['context'] = 'CH'`, which changes the filter and allows for cells' levels."
+        )
+
+
 def column(adata: AnnData, axis: str, name: str, *, argument: str | None = None) -> pd.Series:
     """Return a column of ``obs`` or ``var`` in memory; `argument` is the option that named it."""
     frame = getattr(adata, axis)
@@ -95,6 +108,30 @@ def feature_mask(adata: AnnData, mask_var: Mask, *, default: str | None = None) 
     if not mask.any():
         raise ValueError("`mask_var` selects no feature. Widen it.")
     return mask
+
+
+def get_offsets(adata: AnnData, counts: Counts, *, cell_offset: CellOffset, batch_key: str | None) -> Offsets | None:
+    """Resolve `cell_offset` and `batch_key` on all the features' counts; None if neither applies."""
+    cell = uses_cell_offset(adata, cell_offset)
+    if not cell and batch_key is None:
+        return None
+    batch = None if batch_key is None else labels(adata, "obs", batch_key, argument="batch_key")
+    if batch is not None and len(batch.categories) > adata.n_obs / 2:
+        raise ValueError(f"`batch_key={batch_key!r}` has under two cells per batch, which leaves no variation to see.")
+    levels: bool | np.ndarray = bool(cell)
+    if isinstance(cell, str):
+        rates = pd.to_numeric(column(adata, "obs", cell, argument="cell_offset"), errors="coerce").astype(float)
+        if not rates.between(0, 1).all():
+            raise ValueError(f"`obs[{cell!r}]` (from `cell_offset`) must hold each cell's global rate, from 0 to 1.")
+        levels = logit(rates.clip(1e-9, 1 - 1e-9).to_numpy())
+    return estimate_offsets(counts, cell=levels, batch=None if batch is None else batch.codes)
+
+
+def uses_cell_offset(adata: AnnData, cell_offset: CellOffset) -> bool | str:
+    """Apply the default of `cell_offset`, which is on for non-CG methylation."""
+    if not isinstance(cell_offset, bool | np.bool_ | str | None):
+        raise ValueError("`cell_offset` must be True, False or the name of an `obs` column of global rates.")
+    return is_non_cg(adata) if cell_offset is None else cell_offset
 
 
 def result_column(name: str, key: str, default_key: str) -> str:
@@ -141,3 +178,15 @@ def store(data: Data, mod: str | None, *, copy: bool, **slots: Mapping[str, Any]
             elif name in getattr(adata, slot):
                 del getattr(adata, slot)[name]
     return data if copy else None
+
+
+def keep_features(data: Data, mod: str | None, keep: np.ndarray) -> None:
+    """Drop features in place, keeping a MuData's own index in step."""
+    if keep.all():
+        return
+    modality(data, mod)._inplace_subset_var(keep)
+    if not isinstance(data, AnnData):
+        import mudata
+
+        with mudata.set_options(pull_on_update=False):
+            data.update()

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator
@@ -34,5 +35,6 @@ def timed(step: str) -> Iterator[None]:
 
 
 def progress(items: Iterable[T], description: str, *, total: int | None = None) -> Iterable[T]:
-    """Wrap `items` in a bar that appears only when the loop turns out to be slow."""
-    return tqdm(items, desc=description, total=total, delay=2, leave=False, disable=not settings.progress)
+    """Wrap `items` in a bar that appears only when the loop turns out to be slow, and never in a log file."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(items, desc=description, total=total, delay=2, leave=False, disable=not (settings.progress and watched))

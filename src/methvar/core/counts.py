@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .._logging import progress
+from .._optional import require
 from .._parallel import ordered_map
 
 R = TypeVar("R")
@@ -28,6 +29,13 @@ class Tile(NamedTuple):
     cols: slice
     mc: np.ndarray
     cov: np.ndarray
+
+    def censored(self, min_cov: int) -> "Tile":
+        """Zero the entries with fewer than `min_cov` counts."""
+        if min_cov <= 1:
+            return self
+        observed = self.cov >= min_cov
+        return self._replace(mc=self.mc * observed, cov=self.cov * observed)
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,19 @@ class Counts:
             cell, feature = (row, col) if self.names is None else (self.names[0][row], self.names[1][col])
             raise ValueError(f"Cell {cell!r}, feature {feature!r}: {problem}") from None
 
+    def transform(self, function: Callable[[Tile], np.ndarray], description: str) -> Any:
+        """Assemble ``function(tile)`` into a float32 matrix: in memory, or as a dask array if the counts are lazy."""
+        if self.lazy:
+            dask_array = require("dask.array", extra="dask")
+            chunks = (self.cov if _in_memory(self.mc) else self.mc).chunks
+            mc, cov = (dask_array.asarray(layer).rechunk(chunks) for layer in (self.mc, self.cov))
+            work = partial(_transform_chunk, function, self.min_cov)
+            return dask_array.map_blocks(work, mc, cov, meta=np.empty((0, 0), np.float32))
+        result = np.empty(self.shape, np.float32)
+        for rows, cols, values in self.map(function, description):
+            result[rows, cols] = values
+        return result
+
     def to_dense(self) -> tuple[np.ndarray, np.ndarray]:
         """Load both matrices whole, as validated int32 arrays."""
         mc, cov = np.empty(self.shape, np.int32), np.empty(self.shape, np.int32)
@@ -95,7 +116,7 @@ class _Piece(NamedTuple):
     spans: list[tuple[slice, slice]] | None
 
 
-class _BadCount(Exception):
+class _BadCount(ValueError):
     """Row, column and what is wrong there."""
 
 
@@ -166,12 +187,24 @@ def _map_piece(function: Callable[[Tile], R], min_cov: int, piece: _Piece) -> li
     results = []
     for span in piece.spans or _tile_spans(cov.shape):
         rows, cols = (slice(at.start + s.start, at.start + s.stop) for at, s in zip(piece.origin, span, strict=True))
-        tile = _validated(Tile(rows, cols, _dense(mc, *span), _dense(cov, *span)), min_cov)
+        tile = _validated(Tile(rows, cols, _dense(mc, *span), _dense(cov, *span))).censored(min_cov)
         results.append((rows, cols, function(tile)))
     return results
 
 
-def _validated(raw: Tile, min_cov: int) -> Tile:
+def _transform_chunk(
+    function: Callable[[Tile], np.ndarray], min_cov: int, mc: Any, cov: Any, block_info: Any = None
+) -> np.ndarray:
+    top, left = (start for start, _ in block_info[0]["array-location"])
+    result = np.empty(cov.shape, np.float32)
+    for rows, cols, values in _map_piece(
+        function, min_cov, _Piece(mc, cov, (slice(top, None), slice(left, None)), None)
+    ):
+        result[rows.start - top : rows.stop - top, cols.start - left : cols.stop - left] = values
+    return result
+
+
+def _validated(raw: Tile) -> Tile:
     def refuse(bad: np.ndarray, problem: str) -> None:
         row, col = np.argwhere(bad)[0]
         found = f"mc is {raw.mc[row, col]:g} and cov is {raw.cov[row, col]:g}. {problem}"
@@ -191,8 +224,4 @@ def _validated(raw: Tile, min_cov: int) -> Tile:
     mc, cov = whole(raw.mc), whole(raw.cov)
     if (mc > cov).any():
         refuse(mc > cov, "mc cannot exceed cov, which is methylated plus unmethylated. Are the layers swapped?")
-    if min_cov > 1:
-        observed = cov >= min_cov
-        mc *= observed
-        cov *= observed
     return raw._replace(mc=mc, cov=cov)

@@ -1,0 +1,66 @@
+"""The scMET model in NumPyro. Variational inference and NUTS both run this one statement of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import handlers
+
+from .likelihood import Likelihood
+from .problem import Design, Problem
+from .trend import Basis
+
+
+class Block(NamedTuple):
+    """The model's inputs for some of the features. Log densities add over the blocks of a problem."""
+
+    likelihood: Likelihood
+    design: Design
+    real: Any
+    """False for the repeats that pad a block to its size."""
+    share: Any
+    """The block's share of the features, and so of the priors on global parameters."""
+    spans: Any
+    weight_prior: Any
+    s_mu: Any
+    s_gamma_prior: Any
+
+
+def padded(n_features: int, size: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Cut the features into blocks of one size, as positions and flags for real ones, so that one compilation serves."""
+    positions = np.arange(-(-n_features // size) * size).reshape(-1, size)
+    return [(np.minimum(block, n_features - 1), block < n_features) for block in positions]
+
+
+def blocks(problem: Problem, size: int) -> list[Block]:
+    """Cut a problem into blocks of `size` features."""
+    n_features, priors = len(problem.start.level), problem.priors
+    shared = (
+        problem.spans,
+        (problem.weight_centre, problem.weight_sd),
+        priors.s_mu,
+        (priors.s_gamma_shape, priors.s_gamma_rate),
+    )
+    return [
+        Block(problem.likelihood.take(features), problem.design.take(features), real, real.sum() / n_features, *shared)
+        for features, real in padded(n_features, size)
+    ]
+
+
+def model(block: Block, basis: Basis) -> None:
+    """State the model. For methylation the level is logit mu and the dispersion logit gamma."""
+    design = block.design
+    with handlers.scale(scale=block.share):
+        weights = numpyro.sample("weights", dist.Normal(*block.weight_prior, validate_args=False).to_event(1))
+        s_gamma = numpyro.sample("s_gamma", dist.InverseGamma(*block.s_gamma_prior, validate_args=False))
+    first_trend, first_covariate = design.mean.shape[1], len(weights) - design.dispersion.shape[1]
+    w_mu, w_covariates = weights[:first_trend], weights[first_covariate:]
+    w_trend = weights[first_trend:first_covariate].reshape(len(block.spans), -1)
+
+    with numpyro.plate("features", len(block.real)), handlers.mask(mask=block.real):
+        level = numpyro.sample("level", dist.Normal(design.mean @ w_mu, block.s_mu, validate_args=False))
+        epsilon = numpyro.sample("epsilon", dist.Normal(0.0, s_gamma, validate_args=False))
+        trend = (basis(level, block.spans[design.classes]) * w_trend[design.classes]).sum(axis=-1)
+        dispersion = trend + design.dispersion @ w_covariates + epsilon
+        numpyro.factor("counts", block.likelihood.log_prob(level, dispersion))

@@ -1,0 +1,122 @@
+"""Nuisance shifts of the logit mean: each cell's global level, and each batch's level at each feature."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from .counts import Counts, Tile
+
+LIMIT = 4.0
+"""Offsets are clipped to this many logits (55-fold in odds)."""
+
+# Of one cell's weight; keeps the levels of thinly covered batches and cells finite.
+_PSEUDO_WEIGHT = 0.25
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """Cell i's logit mean at feature j is the feature's own plus ``cell[i] + shift[batch[i], j]``."""
+
+    cell: np.ndarray
+    batch: np.ndarray
+    shift: np.ndarray
+    spent: np.ndarray
+    """Per feature, the number of batch levels that were estimated from its counts, beyond its mean."""
+
+    @classmethod
+    def none(cls, shape: tuple[int, int]) -> "Offsets":
+        """Return offsets of zero."""
+        return cls(np.zeros(shape[0]), np.zeros(shape[0], np.intp), np.zeros((1, shape[1])), np.zeros(shape[1]))
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Bounds on the total offset."""
+        return float(self.cell.min() + self.shift.min()), float(self.cell.max() + self.shift.max())
+
+    def select(self, columns: np.ndarray) -> "Offsets":
+        """Keep the features at these positions."""
+        return Offsets(self.cell, self.batch, self.shift[:, columns], self.spent[columns])
+
+    def rates(self, level: np.ndarray, rows: slice, cols: slice) -> np.ndarray:
+        """Return a tile's expected rates, given every feature's logit mean; one row if all cells share it."""
+        logits = (level[cols] + self.shift[:, cols]).astype(np.float32)
+        if len(logits) > 1:
+            logits = logits[self.batch[rows]]
+        if self.cell.any():
+            logits = logits + self.cell[rows, None].astype(np.float32)
+        return 1 / (1 + np.exp(-logits))
+
+
+def estimate_offsets(counts: Counts, *, cell: bool | np.ndarray = False, batch: np.ndarray | None = None) -> Offsets:
+    """Estimate cells' levels (unless `cell` gives their logits), then the shifts of the batches coded in `batch`.
+
+    Both are Mantel-Haenszel odds ratios, which need no iteration: two passes for the cells, one for the batches.
+    """
+    zero = Offsets.none(counts.shape)
+    if isinstance(cell, np.ndarray):
+        levels = cell
+    else:
+        levels = _cell_levels(counts, feature_levels(counts, zero)) if cell else zero.cell
+    known = np.isfinite(levels)
+    centre = np.median(levels[known]) if known.any() else 0.0
+    levels = np.clip(np.nan_to_num(levels - centre), -LIMIT, LIMIT)
+    if batch is None:
+        return Offsets(levels, zero.batch, zero.shift, zero.spent)
+    hits, misses = _feature_odds(counts, levels, batch)
+    shift = _log_odds_ratio(hits, misses, hits.sum(axis=0), misses.sum(axis=0))
+    spent = np.maximum((hits + misses > 0).sum(axis=0) - 1, 0)
+    return Offsets(levels, batch.astype(np.intp), np.clip(np.nan_to_num(shift), -LIMIT, LIMIT), spent)
+
+
+def feature_levels(counts: Counts, offsets: Offsets) -> np.ndarray:
+    """Return each feature's logit mean net of `offsets`: infinite if all or none is methylated, NaN if unobserved."""
+    hits, misses = _feature_odds(counts, offsets.cell, offsets.batch)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log((hits * expit(-offsets.shift)).sum(axis=0) / (misses * expit(offsets.shift)).sum(axis=0))
+
+
+def _log_odds_ratio(hits: np.ndarray, misses: np.ndarray, all_hits: np.ndarray, all_misses: np.ndarray) -> np.ndarray:
+    """Compare odds with the overall odds, shrunk a little towards them."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pseudo = _PSEUDO_WEIGHT / 2 / (all_hits + all_misses)
+        return np.log((hits / all_hits + pseudo) / (misses / all_misses + pseudo))
+
+
+def _weighted(tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    """Weigh entries almost equally: with overdispersion, deep coverage adds little."""
+    hits, totals = tile.mc.astype(np.float32), tile.cov.astype(np.float32)
+    weight = 1 / (totals + 2)
+    return hits * weight, (totals - hits) * weight
+
+
+def _tile_feature_odds(cell: np.ndarray, batch: np.ndarray, n_batches: int, tile: Tile) -> np.ndarray:
+    members = batch[tile.rows], np.arange(len(tile.cov))
+    return np.stack(
+        [
+            sparse.csr_array((expit(sign * cell[tile.rows]), members), (n_batches, len(tile.cov)), np.float32) @ values
+            for sign, values in zip((-1, 1), _weighted(tile), strict=True)
+        ]
+    )
+
+
+def _feature_odds(counts: Counts, cell: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    sums = np.zeros((2, batch.max() + 1, counts.shape[1]))
+    for _, cols, part in counts.map(partial(_tile_feature_odds, cell, batch, sums.shape[1]), "Feature levels"):
+        sums[:, :, cols] += part
+    return sums
+
+
+def _tile_cell_odds(mean: np.ndarray, tile: Tile) -> np.ndarray:
+    hits, misses = _weighted(tile)
+    return np.stack([np.einsum("ij,j", hits, 1 - mean[tile.cols]), np.einsum("ij,j", misses, mean[tile.cols])])
+
+
+def _cell_levels(counts: Counts, level: np.ndarray) -> np.ndarray:
+    sums = np.zeros((2, counts.shape[0]))
+    mean = np.nan_to_num(expit(level)).astype(np.float32)
+    for rows, _, part in counts.map(partial(_tile_cell_odds, mean), "Cell levels"):
+        sums[:, rows] += part
+    return np.where(sums.any(axis=0), _log_odds_ratio(*sums, *sums.sum(axis=1)), np.nan)

@@ -1,0 +1,221 @@
+"""Collapse the counts to a fixed-size summary per feature, from which the beta-binomial likelihood follows.
+
+With ``t = gamma / (1 - gamma)``, a cell's log-likelihood is, up to a constant,
+``sum_{k<y} log(mu + k t) + sum_{k<n-y} log(1 - mu + k t) - sum_{k<n} log(1 + k t)``.
+Interpolating each term in k, and in the cell's offset, leaves weights at a few nodes, and these add over cells.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from scipy.special import expit, logit
+
+from .counts import Counts, Tile
+from .nodes import LADDER, Chebyshev, CountNodes, count_nodes, offset_nodes
+from .offsets import Offsets
+
+# Offsets are rounded to this step in logits, which adds a variance of 3e-5 (1e-5 without batches).
+_OFFSET_STEP = 0.01
+_STRIP, _BINS = 32, 128
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that the likelihood needs of the counts, for groups of cells. Sums and differences of groups are valid."""
+
+    nodes: CountNodes
+    offsets: np.ndarray
+    """The nodes of the logit offset; a single zero without offsets."""
+    weights: np.ndarray
+    """Features x groups x offsets x (methylated, unmethylated, total) x nodes."""
+    cells: np.ndarray
+    """Features x groups: the number of cells with coverage."""
+
+    def take(self, features: np.ndarray | slice) -> "Summary":
+        """Keep these features."""
+        return replace(self, weights=self.weights[features], cells=self.cells[features])
+
+    def pooled(self, groups: np.ndarray | list[int] | slice = slice(None)) -> "Summary":
+        """Add these groups into one."""
+        weights, cells = (part[:, groups].sum(axis=1, keepdims=True) for part in (self.weights, self.cells))
+        return replace(self, weights=weights, cells=cells)
+
+    def totals(self) -> np.ndarray:
+        """Return the methylated, unmethylated and total counts, each features x groups."""
+        return np.rint(np.einsum("fgopm->pfg", self.weights))
+
+    def on(self, nodes: CountNodes) -> "Summary":
+        """Re-express the weights at nodes that reach further, so that summaries of different depth can be added."""
+        if nodes == self.nodes:
+            return self
+        return replace(self, nodes=nodes, weights=np.tensordot(self.weights, nodes.weights(self.nodes.points), 1))
+
+    def restricted(self, spent: np.ndarray) -> "Summary":
+        """Allow for `spent` nuisance means per feature, which would otherwise bias gamma down.
+
+        This is the Cox-Reid adjustment, ``spent / 2 * log(1 + (n - 1) gamma)`` at the mean coverage n.
+        """
+        if not spent.any():
+            return self
+        depth = np.maximum(self.totals()[2].sum(axis=1) / np.maximum(self.cells.sum(axis=1), 1), 1)
+        change = spent[:, None] / 2 * (self.nodes.weights(depth) - self.nodes.weights(np.ones(1)))
+        weights = self.weights.copy()
+        weights[:, 0, 0, 2] -= change
+        return replace(self, weights=weights)
+
+
+class Moments(NamedTuple):
+    """Rough estimates for each feature, with the number of cells behind them."""
+
+    level: np.ndarray
+    dispersion: np.ndarray
+    cells: np.ndarray
+
+    def take(self, features: np.ndarray) -> "Moments":
+        """Keep these features."""
+        return Moments(*(part[features] for part in self))
+
+
+def moments(summary: Summary) -> Moments:
+    """Estimate logit mu and logit gamma over all groups, from the counts of sites and of pairs of sites in a cell."""
+    powers = np.column_stack([np.ones(summary.nodes.size), summary.nodes.points])
+    sites, pairs = np.einsum("fgopm,mk->kpfo", summary.weights, powers, optimize=True)
+    cells, size = summary.cells.sum(axis=1), np.maximum(sites[2].sum(axis=1), 1)
+    hits, misses = np.maximum(sites[0] @ expit(-summary.offsets), 0), np.maximum(sites[1] @ expit(summary.offsets), 0)
+    level = np.log((hits + 0.25) / (misses + 0.25))
+    mean = expit(level[:, None] + summary.offsets)
+    # Half the sum over cells of (y - n mean)^2, less its binomial part.
+    excess = (pairs[0] * (1 - mean) + pairs[1] * mean - pairs[2] * mean * (1 - mean)).sum(axis=1)
+    gamma = excess / np.maximum((pairs[2] * mean * (1 - mean)).sum(axis=1), 1e-9)
+    return Moments(level, logit(np.clip(gamma, np.minimum(1e-3, 0.1 * np.maximum(cells, 1) / size), 0.999)), cells)
+
+
+def summarise(counts: Counts, *, groups: np.ndarray | None = None, offsets: Offsets | None = None) -> Summary:
+    """Summarise the counts in one pass. `groups` codes the cells from 0; cells coded -1 are left out."""
+    return summarise_with_halves(counts, groups=groups, offsets=offsets)[0]
+
+
+def summarise_with_halves(
+    counts: Counts, *, groups: np.ndarray | None = None, offsets: Offsets | None = None
+) -> tuple[Summary, np.ndarray]:
+    """Also total each cell's counts over two halves of the features, as cells x halves x (mc, cov)."""
+    groups = np.zeros(counts.shape[0], np.intp) if groups is None else groups.astype(np.intp)
+    offsets = offsets or Offsets.none(counts.shape)
+    grid, n_groups = offset_nodes(*offsets.span), int(groups.max()) + 1
+    weights = np.zeros((counts.shape[1], n_groups, grid.size, 3, LADDER[0].size))
+    total = Summary(LADDER[0], grid.points, weights, np.zeros((counts.shape[1], n_groups), np.int64))
+    halves = np.zeros((counts.shape[0], 2, 2), np.int64)
+    del weights  # or it would outlive a move to other nodes
+    work = partial(_summarise_tile, groups, n_groups, offsets, grid, _mixing(grid))
+    for rows, cols, (part, part_halves) in counts.map(work, "Summarising"):
+        total = total.on(max(total.nodes, part.nodes))
+        total.weights[cols] += part.on(total.nodes).weights
+        total.cells[cols] += part.cells
+        halves[rows] += part_halves
+    return total, halves
+
+
+def global_level_share(halves: np.ndarray, everywhere: Moments, mu: np.ndarray, gamma: np.ndarray) -> float:
+    """Estimate how much of the biological variance of features with this `mu` and `gamma` is cells' global level.
+
+    Sampling noise and each feature's own variation differ between two halves of the genome, so the covariance of a
+    cell's rates in them is the variance that all features share. It is carried over on the logit scale.
+    """
+    halves = halves[(halves[:, :, 1] > 0).all(axis=1)]
+    if len(halves) < 3:
+        return float("nan")
+    slope = np.average(expit(everywhere.level) * expit(-everywhere.level), weights=everywhere.cells)
+    logit_variance = np.cov((halves[:, :, 0] / halves[:, :, 1]).T)[0, 1] / slope**2
+    binomial = mu * (1 - mu)
+    return float(np.clip(logit_variance * np.sum(binomial**2) / np.sum(gamma * binomial), 0, 1))
+
+
+def _mixing(grid: Chebyshev) -> np.ndarray:
+    """Return the weights at the offset nodes of each rounded offset, from one step below the lowest."""
+    steps = np.arange(-1, (grid.high - grid.low) / _OFFSET_STEP + 3)
+    return grid.weights(grid.low + steps * _OFFSET_STEP)
+
+
+def _summarise_tile(
+    groups: np.ndarray, n_groups: int, offsets: Offsets, grid: Chebyshev, mixing: np.ndarray, tile: Tile
+) -> tuple[Summary, np.ndarray]:
+    largest, (height, width) = int(tile.cov.max()), tile.cov.shape
+    nodes = count_nodes(largest)
+    # Cells that share a group, a batch and a rounded offset form a run, and are histogrammed together.
+    step = np.rint((offsets.cell[tile.rows] - grid.low) / _OFFSET_STEP).astype(np.intp) + 1
+    keys = np.column_stack([groups[tile.rows], offsets.batch[tile.rows], step])
+    order = np.lexsort(keys.T)
+    order = order[keys[order, 0] >= 0]
+    starts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=-1).any(axis=1))
+    shift = np.ascontiguousarray(np.rint(offsets.shift[:, tile.cols] / _OFFSET_STEP), np.intp)
+    weights, cells = np.zeros((width, n_groups, grid.size, 3 * nodes.size)), np.zeros((width, n_groups), np.int64)
+    halves = np.zeros((height, 2, 2), np.int64)
+    scratch = np.zeros((_STRIP, 3, _BINS), np.int32), np.zeros((_STRIP, 3 * nodes.size))
+    runs = order, np.append(starts, len(order)), keys[order[starts]]
+    _accumulate(tile.mc, tile.cov, *runs, shift, mixing, nodes.table(largest), *scratch, weights, cells, halves)
+    return Summary(nodes, grid.points, weights.reshape(width, n_groups, grid.size, 3, -1), cells), halves
+
+
+@numba.njit(nogil=True, cache=True)
+def _accumulate(
+    mc: np.ndarray,
+    cov: np.ndarray,
+    order: np.ndarray,
+    starts: np.ndarray,
+    keys: np.ndarray,
+    shift: np.ndarray,
+    mixing: np.ndarray,
+    table: np.ndarray,
+    histogram: np.ndarray,
+    sums: np.ndarray,
+    weights: np.ndarray,
+    cells: np.ndarray,
+    halves: np.ndarray,
+) -> None:
+    size = table.shape[1]
+    for first in range(0, cov.shape[1], _STRIP):
+        width = min(_STRIP, cov.shape[1] - first)
+        for run in range(len(keys)):
+            length = starts[run + 1] - starts[run]
+            # Binning a count pays only if there are more cells than bins to read back.
+            bins = min(length, min(len(table), _BINS))
+            for position in range(starts[run], starts[run + 1]):
+                row = np.uint64(order[position])
+                hit_sum = total_sum = 0
+                for col in range(np.uint64(width)):
+                    y, n = np.uint32(mc[row, np.uint64(first) + col]), np.uint32(cov[row, np.uint64(first) + col])
+                    hit_sum += y
+                    total_sum += n
+                    if n < bins:
+                        histogram[col, 0, y] += 1
+                        histogram[col, 1, n - y] += 1
+                        histogram[col, 2, n] += 1
+                    else:
+                        for node in range(np.uint64(size)):
+                            sums[col, node] += table[y, node]
+                            sums[col, np.uint64(size) + node] += table[n - y, node]
+                            sums[col, np.uint64(2 * size) + node] += table[n, node]
+                halves[row, first // _STRIP % 2, 0] += hit_sum
+                halves[row, first // _STRIP % 2, 1] += total_sum
+            group = keys[run, 0]
+            for col in range(width):
+                covered = length - histogram[col, 2, 0]
+                cells[first + col, group] += covered
+                for part in range(3):
+                    for count in range(bins):
+                        times = histogram[col, part, count]
+                        histogram[col, part, count] = 0
+                        if times and count:
+                            for node in range(np.uint64(size)):
+                                sums[col, np.uint64(part * size) + node] += times * table[count, node]
+                if covered:
+                    step = keys[run, 2] + shift[keys[run, 1], first + col]
+                    for offset in range(mixing.shape[1]):
+                        share = mixing[step, offset]
+                        for node in range(np.uint64(3 * size)):
+                            weights[first + col, group, offset, node] += share * sums[col, node]
+                    for node in range(np.uint64(3 * size)):
+                        sums[col, node] = 0

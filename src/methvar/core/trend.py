@@ -1,0 +1,38 @@
+"""The basis of the trend of dispersion against mean, for NumPy and JAX arrays alike."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import expit
+
+Scale = Literal["rate", "link"]
+
+
+@dataclass(frozen=True)
+class Basis:
+    """An intercept and ``size - 1`` Gaussian bumps, spread evenly over a span of means.
+
+    On the "rate" scale the bumps lie in mu, as in the paper. On the "link" scale they lie in logit mu or log mean,
+    beside a straight line, which suits means that differ by orders of magnitude.
+    """
+
+    size: int = 4
+    scale: Scale = "rate"
+
+    def span(self, level: np.ndarray) -> np.ndarray:
+        """Return the low and high ends for features at these link-scale means."""
+        if self.scale == "rate":
+            low, high, narrowest = expit(level.min()), expit(level.max()), 0.01
+        else:
+            (low, high), narrowest = np.quantile(level, [0.005, 0.995]), 0.5
+        return np.array([low, max(high, low + narrowest)])
+
+    def __call__(self, level: Any, span: Any) -> Any:
+        """Evaluate the basis, along a new last axis. `span` holds each feature's ends along its last axis."""
+        xp = level.__array_namespace__()
+        x = 1 / (1 + xp.exp(-level)) if self.scale == "rate" else level
+        position = ((x - span[..., 0]) / (span[..., 1] - span[..., 0]))[..., None]
+        bumps = xp.exp(-0.5 * (position * self.size - np.arange(1, self.size)) ** 2)
+        line = [(position - 0.5) * self.size] if self.scale == "link" else []
+        return xp.concat([xp.ones_like(position), *line, bumps], axis=-1)

@@ -1,0 +1,111 @@
+"""The paper's three rules for entries and features."""
+
+import numpy as np
+
+from .._checks import check_between, check_integer
+from .._data import Data, context, get_counts, keep_features, modality, record, store, warn_if_like_ch
+from .._logging import logger
+from ..core.margins import margins
+
+
+def filter(
+    adata: Data,
+    *,
+    min_cov: int = 3,
+    min_cells: int | None = None,
+    min_mean: float | None = None,
+    max_mean: float | None = None,
+    mod: str | None = None,
+    copy: bool = False,
+) -> "Data | None":
+    """Drop features that few cells cover, and flag those that are nearly always or never methylated.
+
+    No count is altered. The numbers that each rule affects are logged and stored.
+
+    Parameters
+    ----------
+    adata
+        Counts in ``layers["mc"]`` and ``layers["cov"]``.
+    min_cov
+        From now on, tools treat entries with a smaller ``cov`` as unobserved.
+    min_cells
+        Drop features observed in fewer cells. By default 15, or half the cells if that is fewer.
+    min_mean, max_mean
+        Features whose mean rate lies outside stay, but :func:`methvar.tl.fit` skips them. By default 0.1 and 0.9 for
+        CG, and no bounds for other contexts.
+    mod
+        The modality of a MuData.
+    copy
+        Filter and return a copy.
+
+    Returns
+    -------
+    ``var["pass_filter"]``
+        Whether the mean is within the bounds.
+    ``var["n_cells"]``, ``["mean_cov"]``, ``["mean_rate"]``
+        Over the observed entries.
+    ``var["low_coverage"]``
+        Whether the cells with any count average fewer sites than the paper advises: 5 for under 50 cells, 3 for over
+        100, and here 4 between.
+    ``uns["filter"]``
+        ``n_entries_censored``, ``n_dropped``, ``n_outside_mean``, ``n_low_coverage``, ``n_passed`` and ``params``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate()
+    >>> mv.pp.filter(adata)
+    >>> adata.uns["filter"]["params"]["min_cells"]
+    15
+    """
+    data, adata = adata, modality(adata, mod)
+    check_integer("min_cov", min_cov)
+    min_cells = max(min(15, (adata.n_obs + 1) // 2), 1) if min_cells is None else min_cells
+    check_integer("min_cells", min_cells, minimum=0)
+    is_cg = (context(adata) or "CG").upper().removeprefix("M") in ("CG", "CPG", "CGN", "HCG", "HCGN", "WCG")
+    min_mean = (0.1 if is_cg else 0.0) if min_mean is None else min_mean
+    max_mean = (0.9 if is_cg else 1.0) if max_mean is None else max_mean
+    check_between("min_mean", min_mean, 0, 1, closed=True)
+    check_between("max_mean", max_mean, min_mean, 1, closed=True)
+
+    sums = margins(get_counts(adata, min_cov=min_cov))
+    mean_cov, mean_rate = sums.per_cell(sums.feature_cov), sums.per_cell(sums.feature_rates)
+    keep = sums.feature_cells >= min_cells
+    if not keep.any():
+        raise ValueError(
+            f"The filter would remove every feature: none has `min_cov={min_cov}` counts in `min_cells={min_cells}` "
+            f"cells (the best has them in {sums.feature_cells.max()}). Lower these, or use larger regions."
+        )
+    # Rounded, so that a mean exactly on a bound passes whatever the order of summation.
+    passed = keep & (mean_rate.round(12) >= min_mean) & (mean_rate.round(12) <= max_mean)
+    if not passed.any():
+        raise ValueError(
+            f"No feature would pass: mean rates run from {np.nanmin(mean_rate[keep]):.3g} to "
+            f"{np.nanmax(mean_rate[keep]):.3g}, but `min_mean={min_mean}` and `max_mean={max_mean}`. Widen these, or for "
+            "non-CG methylation set `adata.var['context'] = 'CH'`."
+        )
+    if context(adata) is None and min_mean > 0:
+        warn_if_like_ch(mean_rate[keep])
+
+    advised = 5 if adata.n_obs < 50 else 4 if adata.n_obs <= 100 else 3
+    low_coverage = ~(
+        sums.feature_cov + sums.feature_censored_cov >= advised * (sums.feature_cells + sums.feature_censored)
+    )
+    report = {
+        "n_entries_censored": sums.feature_censored.sum(),
+        "n_dropped": (~keep).sum(),
+        "n_outside_mean": (keep & ~passed).sum(),
+        "n_low_coverage": (passed & low_coverage).sum(),
+        "n_passed": passed.sum(),
+    }
+    logger.info(
+        f"Filter: {{:,}} entries under {min_cov} counts read as unobserved; {{:,}} features in under {min_cells} cells "
+        f"dropped; {{:,}} with a mean outside {min_mean:g}-{max_mean:g} flagged; {{:,}} below the advised {advised} sites "
+        "per cell, of {:,} that pass".format(*report.values())
+    )
+    var = {"n_cells": sums.feature_cells, "mean_cov": mean_cov, "mean_rate": mean_rate}
+    var |= {"low_coverage": low_coverage, "pass_filter": passed}
+    params = {"min_cov": min_cov, "min_cells": min_cells, "min_mean": min_mean, "max_mean": max_mean}
+    result = store(data, mod, copy=copy, var=var, uns={"filter": record(params, advised_cov=advised, **report)})
+    keep_features(data if result is None else result, mod, keep)
+    return result

@@ -1,0 +1,181 @@
+"""Fit the scMET model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import numpy as np
+from anndata import AnnData
+from scipy.special import expit
+
+from .._checks import check_integer
+from .._data import (
+    CellOffset,
+    Data,
+    Mask,
+    Seed,
+    context,
+    feature_mask,
+    get_counts,
+    get_offsets,
+    is_non_cg,
+    modality,
+    record,
+    result_column,
+    store,
+    uses_cell_offset,
+    warn_if_like_ch,
+)
+from .._logging import logger, timed
+from ..core.likelihood import BetaBinomial
+from ..core.posterior import DISPERSION, EPSILON, LEVEL
+from ..core.problem import Priors, Problem
+from ..core.summary import global_level_share, moments, summarise_with_halves
+from ..core.trend import Basis
+from ._design import Columns, as_list, build_design, check_design
+from ._inference import Inference, Method, spread, trend_curves
+
+
+def fit(
+    adata: Data,
+    *,
+    covariates: Columns = None,
+    dispersion_covariates: Columns = None,
+    trend_key: str | None = None,
+    cell_offset: CellOffset = None,
+    batch_key: str | None = None,
+    method: Method = "svi",
+    n_basis: int = 4,
+    priors: Mapping[str, float] | None = None,
+    max_steps: int = 500,
+    n_draws: int = 500,
+    n_warmup: int = 200,
+    n_chains: int = 4,
+    mask_var: Mask = None,
+    rng: Seed = 0,
+    mod: str | None = None,
+    key_added: str = "fit",
+    copy: bool = False,
+) -> "Data | None":
+    """Estimate each feature's mean methylation, overdispersion and residual overdispersion.
+
+    This is the hierarchical beta-binomial model of Kapourani et al. (2021); see :doc:`/model`.
+
+    Parameters
+    ----------
+    adata
+        Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy.
+    covariates
+        ``var`` columns that predict the mean, such as CpG density.
+    dispersion_covariates
+        ``var`` columns that predict overdispersion, such as log length. Epsilon is net of them.
+    trend_key
+        A ``var`` column of classes, such as promoter and enhancer. Each gets its own trend and average mean.
+    cell_offset
+        Work net of each cell's global level: True estimates it, and a name takes it from an ``obs`` column of rates.
+        The default is True for non-CG contexts.
+    batch_key
+        An ``obs`` column of batches. Each feature may have another mean in each, which is not counted as variability.
+    method
+        ``"svi"`` is variational and deterministic, ``"nuts"`` samples the exact posterior, and ``"mle"`` maximises
+        each feature's likelihood alone.
+    n_basis
+        Basis functions of the trend, with the intercept.
+    priors
+        Changes to ``s_mu`` (1.5), ``s_w_mu`` (2), ``s_w_gamma`` (2), ``s_gamma_shape`` (2) and ``s_gamma_rate`` (3).
+    max_steps
+        The most steps of optimisation.
+    n_draws, n_warmup, n_chains
+        For NUTS: kept and discarded draws per chain, and chains.
+    mask_var
+        The features to fit, as booleans or a ``var`` column; by default ``pass_filter``, if it is there.
+    rng
+        A seed or a generator, for NUTS.
+    mod
+        The modality of a MuData.
+    key_added
+        The key in ``uns``. Any but the default also prefixes the columns.
+    copy
+        Annotate and return a copy.
+
+    Returns
+    -------
+    ``var["mu"]``, ``["gamma"]``, ``["epsilon"]``
+        Posterior medians, NaN for masked and unobserved features.
+    ``var["mu_sd"]``, ``["gamma_sd"]``, ``["epsilon_sd"]``
+        Posterior standard deviations, each on its parameter's own scale. NUTS adds ``r_hat`` and ``ess``.
+    ``var["informative"]``
+        Whether the feature is seen in two cells or more, with both methylated and unmethylated counts.
+    ``varm["fit_median"]``, ``["fit_covariance"]``, and from NUTS ``["fit_draws"]``
+        The posterior of logit mu, logit gamma and epsilon.
+    ``uns["fit"]``
+        ``converged``, ``s_gamma``, the weights, ``global_level_share``, diagnostics and ``params``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate()
+    >>> mv.tl.fit(adata, covariates=["cpg_density"])
+    >>> adata.uns["fit"]["converged"]
+    True
+    """
+    data, adata = adata, modality(adata, mod)
+    infer = Inference(method, max_steps, n_draws, n_warmup, n_chains, rng)
+    basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
+    counts, mask = get_counts(adata), feature_mask(adata, mask_var, default="pass_filter")
+    check_design(adata, covariates, dispersion_covariates, trend_key)
+
+    with timed(f"Fitted {mask.sum():,} features in {adata.n_obs:,} cells"):
+        offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key)
+        summary, halves = summarise_with_halves(counts, offsets=offsets)
+        everywhere = moments(summary)
+        features = np.flatnonzero(mask & (everywhere.cells > 0))
+        if not (everywhere.cells[features] > 1).any():
+            raise ValueError("No feature is observed in two cells or more. Check `cov`, `min_cov` and `mask_var`.")
+        if context(adata) is None and cell_offset is None:
+            warn_if_like_ch(expit(everywhere.level[everywhere.cells > 0]))
+        summary, start = summary.take(features), everywhere.take(features)
+        hits, misses, _ = summary.totals()[:, :, 0]
+        likelihood = BetaBinomial.of(summary.restricted(offsets.spent[features]) if offsets else summary)
+        del summary
+        named = build_design(adata, features, covariates, dispersion_covariates, trend_key)
+        problem = Problem.of(likelihood, start, named.design, basis, chosen_priors)
+        result = infer(problem)
+
+    mu, gamma = expit(result.median[:, [LEVEL, DISPERSION]].T)
+    diagnostics = dict(result.diagnostics)
+    columns = {"mu": mu, "gamma": gamma, "epsilon": result.median[:, EPSILON]}
+    columns |= {"mu_sd": result.sd(LEVEL, expit), "gamma_sd": result.sd(DISPERSION, expit)}
+    columns |= {"epsilon_sd": result.sd(EPSILON), "r_hat": None, "ess": None, **diagnostics.pop("per_feature", {})}
+    matrices = {"median": result.median, "covariance": result.covariance, "draws": result.draws}
+    var, varm = (
+        {name(key): None if value is None else spread(value, features, adata.n_vars) for key, value in values.items()}
+        for name, values in (
+            (lambda key: result_column(key, key_added, "fit"), columns),
+            (f"{key_added}_".__add__, matrices),
+        )
+    )
+    informative = features[(start.cells > 1) & (hits > 0) & (misses > 0)]
+    var[result_column("informative", key_added, "fit")] = np.isin(np.arange(adata.n_vars), informative)
+    if offsets is None:
+        diagnostics["global_level_share"] = share = global_level_share(halves, everywhere, mu, gamma)
+        logger.info("Cells' global levels explain about %.0f%% of the variation between cells", 100 * share)
+    params = {
+        "covariates": as_list(covariates),
+        "dispersion_covariates": as_list(dispersion_covariates),
+        "trend_key": trend_key,
+        "cell_offset": uses_cell_offset(adata, cell_offset),
+        "batch_key": batch_key,
+        "n_basis": n_basis,
+        "priors": asdict(chosen_priors),
+        "min_cov": counts.min_cov,
+        **asdict(infer),
+    }
+    results = named.weights(result.weights) | trend_curves(problem, result, expit) | diagnostics
+    uns = {key_added: record(params, s_gamma=result.s_gamma, **results)}
+    return store(data, mod, copy=copy, var=var, varm=varm, uns=uns)
+
+
+def trend_basis(adata: AnnData, n_basis: int) -> Basis:
+    """Choose the basis: non-CG means differ by orders of magnitude, so there it lies on the logit scale."""
+    check_integer("n_basis", n_basis, maximum=50)
+    return Basis(int(n_basis), "link" if is_non_cg(adata) else "rate")

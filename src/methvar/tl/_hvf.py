@@ -1,0 +1,217 @@
+"""Select highly and lowly variable features."""
+
+from typing import Any, Literal
+
+import numpy as np
+from anndata import AnnData
+from scipy.special import expit, logit
+
+from .._checks import check_between, check_choice, check_integer
+from .._data import Data, Seed, column, feature_mask, get_counts, modality, record, result_column, store, stored
+from .._logging import logger, warn
+from ..core.baselines import FLAVORS, baseline_score
+from ..core.decision import efdr_calls, ranks
+from ..core.margins import margins
+from ..core.posterior import DISPERSION, EPSILON, tail_probability
+
+By = Literal["epsilon", "gamma"]
+CALL_COLUMNS = {"hvf": "highly_variable", "lvf": "lowly_variable"}
+_FEW = 10
+
+
+def hvf(
+    adata: Data,
+    *,
+    percentile: float = 0.9,
+    efdr: float = 0.1,
+    n_top: int | None = None,
+    by: By = "epsilon",
+    threshold: float | None = None,
+    flavor: Literal["scmet", "binomial", "gaussian", "normdisp", "random"] = "scmet",
+    rng: Seed = 0,
+    key: str = "fit",
+    mod: str | None = None,
+    key_added: str = "hvf",
+    copy: bool = False,
+) -> "Data | None":
+    """Call highly variable features at an expected false discovery rate (EFDR), or take the top ones.
+
+    Features are ranked by the posterior probability that epsilon is above a threshold. Those seen in one cell, and
+    those always or never methylated, are never called.
+
+    Parameters
+    ----------
+    adata
+        Data after :func:`methvar.tl.fit`. Flavors other than ``"scmet"`` need only the counts.
+    percentile
+        The threshold is this quantile of the posterior medians.
+    efdr
+        The largest expected share of calls that lie below the threshold.
+    n_top
+        Call this many best features, whatever the EFDR: the usual choice before clustering.
+    by
+        ``"gamma"`` uses overdispersion itself, which depends on the mean.
+    threshold
+        A cut on epsilon or gamma to use in place of `percentile`.
+    flavor
+        ``"scmet"``, or one of the paper's baselines on the rates: their mean binomial variance, their variance, their
+        dispersion normalised within bins of the mean, or chance. Baselines have no error rate: they call the `n_top`
+        best, or those above `percentile`.
+    rng
+        A seed or a generator, for ``flavor="random"``.
+    key
+        The `key_added` of the fit.
+    mod
+        The modality of a MuData.
+    key_added
+        The key in ``uns``. Any but the default also prefixes the columns.
+    copy
+        Annotate and return a copy.
+
+    Returns
+    -------
+    ``var["highly_variable"]``
+        The calls, which scanpy's PCA also reads.
+    ``var["hvf_prob"]``, ``["hvf_rank"]``
+        The tail probability (NaN for baselines) and the rank, where 1 is best and ties go by epsilon.
+    ``uns["hvf"]``
+        ``threshold``, ``n_called``, the ``efdr`` that the calls reach, and ``params``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate(s_gamma=0.8)
+    >>> mv.tl.fit(adata)
+    >>> mv.tl.hvf(adata, n_top=30)
+    >>> int(adata.var["highly_variable"].sum())
+    30
+    """
+    data, adata = adata, modality(adata, mod)
+    check_choice("flavor", flavor, ["scmet", *FLAVORS])
+    params = _checked(percentile=percentile, efdr=efdr, n_top=n_top, by=by, threshold=threshold, key=key)
+    selection = _by_posterior(adata, "hvf", params) if flavor == "scmet" else _by_baseline(adata, flavor, params, rng)
+    return store(data, mod, copy=copy, **_slots("hvf", key_added, params | {"flavor": flavor}, *selection))
+
+
+def lvf(
+    adata: Data,
+    *,
+    percentile: float = 0.1,
+    efdr: float = 0.1,
+    n_top: int | None = None,
+    by: By = "epsilon",
+    threshold: float | None = None,
+    key: str = "fit",
+    mod: str | None = None,
+    key_added: str = "lvf",
+    copy: bool = False,
+) -> "Data | None":
+    """Call lowly variable features: those whose epsilon is probably below a threshold.
+
+    The options are those of :func:`methvar.tl.hvf`.
+
+    Returns
+    -------
+    ``var["lowly_variable"]``, ``["lvf_prob"]``, ``["lvf_rank"]``
+        The calls, the tail probability and the rank.
+    ``uns["lvf"]``
+        ``threshold``, ``n_called``, the ``efdr`` that the calls reach, and ``params``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate(s_gamma=0.8)
+    >>> mv.tl.fit(adata)
+    >>> mv.tl.lvf(adata, n_top=30)
+    >>> bool((adata.var.loc[adata.var["lowly_variable"], "epsilon"] < 0).all())
+    True
+    """
+    data, adata = adata, modality(adata, mod)
+    params = _checked(percentile=percentile, efdr=efdr, n_top=n_top, by=by, threshold=threshold, key=key)
+    return store(data, mod, copy=copy, **_slots("lvf", key_added, params, *_by_posterior(adata, "lvf", params)))
+
+
+Selection = tuple[np.ndarray, np.ndarray, np.ndarray, float]
+"""Calls, tail probabilities, ranks and the threshold."""
+
+
+def _checked(**params: Any) -> dict[str, Any]:
+    check_between("percentile", params["percentile"], 0, 1)
+    check_between("efdr", params["efdr"], 0, 1)
+    check_choice("by", params["by"], ["epsilon", "gamma"])
+    if params["n_top"] is not None:
+        check_integer("n_top", params["n_top"])
+    if params["threshold"] is not None:
+        check_between("threshold", params["threshold"], *((0, 1) if params["by"] == "gamma" else (-np.inf, np.inf)))
+    return params
+
+
+def _by_posterior(adata: AnnData, tool: str, params: dict[str, Any]) -> Selection:
+    key, by_gamma, upper = params["key"], params["by"] == "gamma", tool == "hvf"
+    is_mle = stored(adata, key, step="tl.fit")["params"]["method"] == "mle"
+    if is_mle and params["n_top"] is None:
+        raise ValueError("Maximum likelihood gives no posterior, so no EFDR. Give `n_top`, or fit with `method='svi'`.")
+    index = DISPERSION if by_gamma else EPSILON
+    median, variance = adata.varm[f"{key}_median"][:, index], adata.varm[f"{key}_covariance"][:, index, index]
+    draws = adata.varm[f"{key}_draws"][:, index] if f"{key}_draws" in adata.varm else None
+    informative = column(adata, "var", result_column("informative", key, "fit")).to_numpy()
+    if np.isnan(median).all():
+        raise ValueError("None of these features was fitted. Call `methvar.tl.fit` on them.")
+    threshold = params["threshold"]
+    cut = (
+        np.nanquantile(median, params["percentile"])
+        if threshold is None
+        else logit(threshold)
+        if by_gamma
+        else threshold
+    )
+    probability = tail_probability(median, variance, draws, cut, upper=upper) * informative
+    signed = median if upper else -median
+    rank = ranks(np.where(np.isnan(median), np.nan, informative), *([] if is_mle else [probability]), signed)
+    if params["n_top"] is not None:
+        called = _top(rank, informative, params["n_top"])
+    else:
+        called = efdr_calls(probability, params["efdr"])
+        if called.sum() < min(_FEW, 0.02 * informative.sum()):
+            warn(
+                f"{'Only ' + str(called.sum()) if called.any() else 'No'} features pass at an EFDR of {params['efdr']:g}: "
+                "the evidence is weak, as is usual with few cells. The ranking still holds, so give `n_top` to take "
+                "the best features anyway."
+            )
+    return called, np.where(is_mle, np.nan, probability), rank, expit(cut) if by_gamma else cut
+
+
+def _by_baseline(adata: AnnData, flavor: str, params: dict[str, Any], rng: Seed) -> Selection:
+    sums = margins(get_counts(adata))
+    use = feature_mask(adata, None, default="pass_filter") & (sums.feature_cells > 1)
+    use &= (sums.feature_mc > 0) & (sums.feature_mc < sums.feature_cov)
+    if not use.any():
+        raise ValueError("No feature varies over two cells or more. Check `cov` and `methvar.pp.filter`.")
+    score = baseline_score(flavor, sums, use, np.random.default_rng(rng))
+    rank = ranks(score)
+    called = _top(rank, use, params["n_top"] or max(round((1 - params["percentile"]) * use.sum()), 1))
+    return called, np.full(len(use), np.nan), rank, score[called].min()
+
+
+def _top(rank: np.ndarray, eligible: np.ndarray, n_top: int) -> np.ndarray:
+    if n_top > eligible.sum():
+        warn(f"`n_top` is {n_top:,}, but only {eligible.sum():,} features can be ranked. All of them are called.")
+    return eligible & (rank <= n_top)
+
+
+def _slots(
+    tool: str,
+    key: str,
+    params: dict[str, Any],
+    called: np.ndarray,
+    probability: np.ndarray,
+    rank: np.ndarray,
+    threshold: float,
+) -> dict[str, Any]:
+    efdr = 1 - probability[called].mean() if called.any() else np.nan
+    logger.info("Called %s %s features", f"{called.sum():,}", CALL_COLUMNS[tool].replace("_", " "))
+    columns = {CALL_COLUMNS[tool]: called, f"{tool}_prob": probability, f"{tool}_rank": rank}
+    return {
+        "var": {result_column(name, key, tool): values for name, values in columns.items()},
+        "uns": {key: record(params, tool=tool, threshold=float(threshold), n_called=called.sum(), efdr=efdr)},
+    }

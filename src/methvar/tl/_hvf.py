@@ -165,13 +165,13 @@ def _by_posterior(adata: AnnData, tool: str, params: dict[str, Any]) -> Selectio
         if by_gamma
         else threshold
     )
-    probability = tail_probability(median, variance, draws, cut, upper=upper) * informative
+    probability = tail_probability(median, variance, draws, cut, upper=upper)
     signed = median if upper else -median
     rank = ranks(np.where(np.isnan(median), np.nan, informative), *([] if is_mle else [probability]), signed)
     if params["n_top"] is not None:
         called = _top(rank, informative, params["n_top"])
     else:
-        called = efdr_calls(probability, params["efdr"])
+        called = efdr_calls(np.where(informative, probability, np.nan), params["efdr"])
         if called.sum() < min(_FEW, 0.02 * informative.sum()):
             warn(
                 f"{'Only ' + str(called.sum()) if called.any() else 'No'} features pass at an EFDR of {params['efdr']:g}: "

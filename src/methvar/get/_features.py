@@ -1,0 +1,33 @@
+"""The table of features."""
+
+import pandas as pd
+
+from .._data import Data, modality, result_column
+
+
+def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.DataFrame:
+    """Return one row per feature with its name and every column of ``var``, the most variable first.
+
+    Parameters
+    ----------
+    adata
+        Data at any stage. Without a ranking, the order is the object's.
+    key
+        The `key_added` of the :func:`methvar.tl.hvf` call that sets the order.
+    mod
+        The modality of a MuData.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate()
+    >>> mv.tl.fit(adata)
+    >>> mv.tl.hvf(adata, n_top=10)
+    >>> mv.get.features(adata)["hvf_rank"].head(3).tolist()
+    [1.0, 2.0, 3.0]
+    """
+    var = modality(adata, mod).var
+    table = var if isinstance(var, pd.DataFrame) else var.to_memory()
+    table = table.drop(columns="feature", errors="ignore").rename_axis("feature").reset_index()
+    rank = result_column("hvf_rank", key, "hvf")
+    return table.sort_values(rank, kind="stable", ignore_index=True) if rank in table else table

@@ -1,0 +1,236 @@
+"""Turn one cell's files into its sites in each context."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from .._checks import check_choice, listing
+from .._files import StrPath
+from ..core.contexts import ANY, NOT_AFTER_G, context_name, context_pattern, overlap, pattern, within
+from ..core.genome import chrom_key
+from ..core.sites import Sites, Unit
+from ._call_formats import FORMATS, Format, recognise
+from ._call_genome import PATTERNS, mapped_genome
+from ._call_rows import read_rows
+from ._cells import CallFile, Cell
+
+_QC_CONTEXTS = ("CG", "CH", "CCC")
+_CG = context_pattern("CG")
+_MOSTLY = 0.9
+
+
+class CellSites(NamedTuple):
+    """What one cell's files hold."""
+
+    sites: dict[str, Sites]
+    """Read counts for every context that was asked for, without the spike-in."""
+    totals: dict[str, int]
+    """Columns of ``obs``: ``n_sites_<context>``, ``mc_<context>`` and ``cov_<context>``, in the reader's unit."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How to parse calls. It pickles, and its ``repr`` identifies the result. Make one with `make_reader`."""
+
+    contexts: tuple[str, ...]
+    unit: Unit
+    format: str | None
+    modification: str
+    pool_strands: bool
+    fasta: Path | None
+    spike_in: str | None
+
+    def files(self, cell: Cell) -> list[CallFile]:
+        """Return those of a cell's files that can hold a context that was asked for."""
+        return [file for file in cell.files if any(_may_hold(file.context, name) for name in self.contexts)]
+
+    def check(self, cells: Iterable[Cell]) -> None:
+        """Refuse, before any reading, cells whose files are all named for other contexts."""
+        for cell in cells:
+            if not self.files(cell):
+                raise _wrong_context(cell.files[0].path, str(cell.files[0].context), self.contexts)
+
+    def read(self, cell: Cell) -> CellSites:
+        """Parse a cell's files, each once."""
+        opened = ((file, recognise(file.path, self.format)) for file in self.files(cell))
+        tables = [_Calls(file, layout, self) for file, layout in opened if layout]
+        if tables and not any(table.holds(name) for table in tables for name in self.contexts):
+            raise _wrong_context(tables[0].path, tables[0].context, self.contexts)
+        sites, totals = {}, {}
+        for name in dict.fromkeys([*self.contexts, *_QC_CONTEXTS]):
+            holders = [table for table in tables if table.holds(name)]
+            if name in self.contexts:
+                sites[name] = Sites.join([table.sites(name) for table in holders])
+                totals |= site_totals(name, sites[name], self.unit)
+            elif holders and all(table.tells(name) for table in holders):
+                totals |= site_totals(name, Sites.join([table.sites(name) for table in holders]), self.unit)
+        if self.spike_in:
+            control = Sites.join([table.spike_in() for table in tables])
+            totals |= {key: n for key, n in site_totals("spike_in", control, self.unit).items() if key[0] != "n"}
+        return CellSites(sites, totals)
+
+
+def make_reader(
+    *,
+    context: str | Sequence[str] = "CG",
+    unit: Unit = "sites",
+    format: str | None = None,
+    modification: str = "m",
+    pool_strands: bool = False,
+    fasta: StrPath | None = None,
+    spike_in: str | None = None,
+) -> Reader:
+    """Check the options that `read_calls` documents, and bundle them."""
+    contexts = tuple(dict.fromkeys(map(context_name, [context] if isinstance(context, str) else context)))
+    if not contexts:
+        raise ValueError("`context` is empty. Give one, such as 'CG'.")
+    check_choice("unit", unit, ("sites", "reads"))
+    if format is not None:
+        check_choice("format", format := str(format).lower(), FORMATS)
+    if modification == "a" and contexts != ("any",):
+        raise ValueError("Adenines have no cytosine context. With `modification='a'`, pass `context='any'`.")
+    genome = None if fasta is None else Path(fasta).absolute()
+    if genome:
+        mapped_genome(genome)
+    return Reader(contexts, unit, format, str(modification), bool(pool_strands), genome, spike_in)
+
+
+def site_totals(name: str, sites: Sites, unit: Unit) -> dict[str, int]:
+    """Return the columns of ``obs`` that sum up a cell's read counts in one context."""
+    counted = sites.in_unit(unit)
+    return {f"n_sites_{name}": len(sites), f"mc_{name}": int(counted.mc.sum()), f"cov_{name}": int(counted.cov.sum())}
+
+
+class _Calls:
+    """The covered rows of one file, each with a label that stands for a pattern of bases."""
+
+    def __init__(self, file: CallFile, layout: Format, reader: Reader) -> None:
+        self.path, self.reader, self.layout = file.path, reader, layout
+        rows = _one_modification(read_rows(file.path, layout, strands=reader.pool_strands), reader, file.path)
+        self.names, self.codes = _factorised(rows["chrom"])
+        self.pos, self.mc, self.cov = (rows[name].to_numpy() for name in ("pos", "mc", "cov"))
+        self.minus = rows["strand"].is_in(["-", "R", "G"]).to_numpy() if "strand" in rows else None
+        self.label: np.ndarray | None = None
+        self.patterns = [ANY]
+        self.nome = layout.nome or "nome" in file.path.name.lower()
+        stated = file.context or layout.context
+        if layout.describe:
+            roles = [role for role in ("kind", "bases", "code") if role in rows]
+            values, codes = zip(*(_factorised(rows[role]) for role in roles), strict=True)
+            self.patterns = [layout.describe(*labels) for labels in product(*values)]
+            self.label = np.ravel_multi_index(codes, [max(len(found), 1) for found in values])
+        elif reader.fasta and len(rows) and reader.modification != "a":
+            self.label, minus = mapped_genome(reader.fasta).label(file.path, self.names, self.codes, self.pos)
+            self.patterns, self.minus = PATTERNS, minus if self.minus is None else self.minus
+            self.nome |= "GpC" in reader.contexts
+            if not stated and self._rows(_CG).mean() > _MOSTLY:
+                stated = "CG"
+        elif not stated and reader.contexts != ("any",):
+            stated = "CG"
+        self.context = context_name(stated or "any")
+        self.patterns = [found & context_pattern(self.context) for found in self.patterns]
+        if self.label is not None:  # labels that no row has must not count as evidence
+            used = np.bincount(self.label, minlength=len(self.patterns))
+            self.patterns = [found if n else 0 for found, n in zip(self.patterns, used, strict=True)]
+        control = [reader.spike_in is not None and chrom_key(n) == chrom_key(reader.spike_in) for n in self.names]
+        self.is_control = np.array(control)[self.codes] if any(control) else None
+
+    def holds(self, name: str) -> bool:
+        """Tell whether the file can have sites of a context."""
+        return _may_hold(self.context, name)
+
+    def tells(self, name: str) -> bool:
+        """Tell whether the labels are fine enough to pick out a context."""
+        wanted = context_pattern(name)
+        unsure = [overlap(found, wanted) and not within(found, wanted) for found in self.patterns]
+        if self.label is None or not any(unsure):
+            return not any(unsure)
+        return bool(np.array(unsure)[self.label].mean() < 0.01) or any(within(p, wanted) for p in self.patterns)
+
+    def sites(self, name: str) -> Sites:
+        """Return the sites of a context."""
+        if not self.tells(name):
+            raise ValueError(
+                f"{self.path} mixes contexts without labels that would pick out {name}. If it has no labels at all, "
+                "pass `fasta=` to look them up, or `file_context=` if it holds one context only; `context='any'` "
+                "reads every site."
+            )
+        wanted = context_pattern(name)
+        keep = None if self.label is None else self._rows(wanted, native=self.nome and name[0] == "C")
+        if self.is_control is not None:
+            keep = ~self.is_control if keep is None else keep & ~self.is_control
+        pos = self.pos
+        if self.reader.pool_strands and within(wanted, _CG) and not self.layout.pooled and len(pos):
+            if self.minus is None:
+                raise ValueError(f"{self.path} gives no strands. To pool them, pass the genome as `fasta=`.")
+            pos = pos - (self.minus & (pos > 0))
+        return self._sites(keep, pos)
+
+    def spike_in(self) -> Sites:
+        """Return the sites on the unmethylated control, but for those that a GpC methyltransferase reaches."""
+        if self.is_control is None or self.context == "GpC":
+            return Sites.join([])
+        native = True if self.label is None else self._rows(ANY, native=self.nome)
+        return self._sites(self.is_control & native, self.pos)
+
+    def _rows(self, wanted: int, *, native: bool = False) -> np.ndarray:
+        chosen = [within(p, wanted) and (not native or overlap(p, NOT_AFTER_G)) for p in self.patterns]
+        return np.array(chosen, bool)[self.label]
+
+    def _sites(self, keep: np.ndarray | None, pos: np.ndarray) -> Sites:
+        columns = [self.codes, pos, self.mc, self.cov]
+        if keep is not None:
+            at = np.flatnonzero(keep)
+            if "code" in self.layout.roles:  # overlapping motifs list a site once each
+                at = at[pl.DataFrame([self.codes[at], self.pos[at]]).to_struct().is_first_distinct().to_numpy()]
+            columns = [values.take(at) for values in columns]
+        return Sites.from_rows(self.names, *columns)
+
+
+def _may_hold(stated: str | None, name: str) -> bool:
+    """Tell whether a file that is named for one context can hold another. GpC files hold no native methylation."""
+    if stated in (None, "any") or name == "any":
+        return True
+    return (stated == "GpC") == within(context_pattern(name), pattern("GC", offset=1)) and overlap(
+        context_pattern(str(stated)), context_pattern(name)
+    )
+
+
+def _wrong_context(path: Path, found: str, wanted: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"{path} is taken to hold {found} sites only, and its cell has no file for {listing(wanted)}. Change "
+        "`context`, or state what the files hold with `file_context=`."
+    )
+
+
+def _factorised(column: pl.Series) -> tuple[list[str], np.ndarray]:
+    """Return the values of a column that has categories of its own, and each row's place among them."""
+    return column.dtype.categories.to_series().to_list(), column.to_physical().to_numpy()  # type: ignore[attr-defined]
+
+
+def _one_modification(rows: pl.DataFrame, reader: Reader, path: Path) -> pl.DataFrame:
+    """Keep one row per site and motif. In bedMethyl each modification has a row, and all repeat the coverage."""
+    wanted = reader.modification.split("+")
+    if "code" not in rows or rows.is_empty():
+        if wanted != ["m"] and len(rows):
+            raise ValueError(f"{path} does not tell modifications apart. Leave `modification` as 'm'.")
+        return rows
+    found = {label: label.partition(",")[0] for label in rows["code"].unique()}
+    if wanted in (["m"], ["m", "h"], ["h", "m"]) and "C" in found.values() and "m" not in found.values():
+        wanted = ["C"]  # modkit's code for every modification of cytosine together
+    if missing := set(wanted) - set(found.values()):
+        raise ValueError(
+            f"{path} has no calls of the modification {listing(missing)}. "
+            f"Set `modification` to one of {listing(sorted(set(found.values())))}."
+        )
+    rows = rows.filter(pl.col("code").is_in([label for label, code in found.items() if code in wanted]))
+    if len(wanted) == 1:
+        return rows
+    motif = pl.col("code").cast(pl.String).str.extract("(,.*)").alias("motif")
+    site = [name for name in ("chrom", "pos", "strand") if name in rows]
+    return rows.group_by(*site, motif, maintain_order=True).agg(pl.sum("mc"), pl.max("cov"), pl.first("code"))

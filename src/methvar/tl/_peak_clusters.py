@@ -1,0 +1,256 @@
+"""Cluster m6A peaks by their methylation degree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.special import expit
+
+from .._checks import check_between, check_choice, check_integer, listing
+from .._data import Data, Mask, Seed, column, feature_mask, get_counts, labels, modality, record, result_column, store
+from .._logging import timed, warn
+from ..core.peak_clusters import Clustering, cluster_peaks
+from ..core.peak_counts import beta_shapes
+
+KEY = "peak_clusters"
+_DEFAULT_CANDIDATES = range(1, 11)
+_MOST_CLUSTERS = 50
+_MOST_REPLICATES = 500
+_DEGREE_BINS = 50
+_DRAWS = 60_000
+
+
+def peak_clusters(
+    adata: Data,
+    *,
+    n_clusters: int | Iterable[int] | None = None,
+    method: Literal["two_level", "metcluster"] = "two_level",
+    groupby: str | None = None,
+    size_factors: tuple[str, str] | np.ndarray | None = None,
+    learn_offsets: bool | None = None,
+    min_share: float | None = None,
+    mask_var: Mask = None,
+    mod: str | None = None,
+    key_added: str = KEY,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Cluster m6A peaks by methylation degree: IP reads over IP plus input reads.
+
+    Parameters
+    ----------
+    adata
+        Replicates x peaks, with IP reads in ``layers["mc"]`` and IP plus input reads in ``layers["cov"]``.
+    n_clusters
+        The number of clusters, or several to choose among by BIC. By default 1 to 10; at most 50.
+    method
+        ``"two_level"`` gives each peak its own degree, drawn from its cluster, with beta-binomial replicates around
+        it. ``"metcluster"`` is the beta-binomial mixture of Cui et al. (2016), which is also what a single replicate
+        gets, since it cannot tell the two levels apart.
+    groupby
+        An ``obs`` column of conditions, each of which is clustered on its own.
+    size_factors
+        The library sizes or size factors of each replicate's IP and input: two ``obs`` columns, such as
+        ``("ip_size", "input_size")``, or an array of replicates x 2. Degrees are then those at equal sizes.
+    learn_offsets
+        Whether to learn how each replicate's logit degrees are shifted against the others'. By default this is done
+        for ``"two_level"`` without `size_factors`. With them, they set only the mean shift.
+    min_share
+        Pass over a number of clusters that leaves one with a smaller share of the peaks. By default 0.01 for
+        ``"two_level"`` and 0 for ``"metcluster"``.
+    mask_var
+        The peaks to cluster: booleans, or a ``var`` column of them.
+    mod
+        The modality of a MuData.
+    key_added
+        The key in ``uns``. Any other than the default also prefixes the other names.
+    rng
+        A seed or generator.
+    n_jobs
+        Threads.
+    copy
+        Return an annotated copy.
+
+    Returns
+    -------
+    The annotated copy if `copy`, else None. Masked peaks and those without reads get NaN.
+
+    ``var["peak_cluster"]``
+        Ordered categories "0", "1" and so on, by rising degree.
+    ``var["peak_degree"]``
+        The peak's observed degree, pooled over replicates and net of their offsets.
+    ``varm["peak_cluster_prob"]``
+        Membership probabilities, peaks x clusters.
+    ``uns["peak_clusters"]``
+        ``n_clusters``, ``at_edge``, ``separation``, the clusters' ``degree`` and ``weight``, the replicates'
+        ``offsets``, and the ``bic`` of all ``candidates``; see :doc:`/peaks`.
+
+    With `groupby`, the names in ``var`` and ``varm`` end in the condition, as in ``peak_cluster_control``, and
+    ``uns["peak_clusters"]["fits"]`` holds one entry per condition. :func:`methvar.get.peak_clusters` reads both forms.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate_peaks(n_peaks=500)
+    >>> mv.tl.peak_clusters(adata, n_clusters=range(1, 5))
+    >>> adata.uns["peak_clusters"]["n_clusters"]
+    3
+    """
+    data, adata = adata, modality(adata, mod)
+    check_choice("method", method, ("two_level", "metcluster"))
+    candidates = _candidates(n_clusters)
+    two_level = method == "two_level"
+    learn_offsets = two_level and size_factors is None if learn_offsets is None else learn_offsets
+    min_share = 0.01 * two_level if min_share is None else min_share
+    check_between("min_share", min_share, 0, 1, closed=True)
+    if adata.n_obs > _MOST_REPLICATES:
+        raise ValueError(
+            f"The data have {adata.n_obs:,} rows, and the limit is {_MOST_REPLICATES} replicates. "
+            "Rows must be replicates and columns peaks; `adata.T` swaps them."
+        )
+    ip, total = get_counts(adata).to_dense()
+    if empty := list(adata.obs_names[~total.any(axis=1)]):
+        raise ValueError(f"Replicates {listing(empty)} have no reads in any peak. Check their files, or drop them.")
+    mask, offsets = feature_mask(adata, mask_var), _offsets(adata, size_factors)
+    generator = np.random.default_rng(rng)
+
+    # Names from the last call go, since its conditions may have differed.
+    previous = stored_fits(adata.uns[key_added]) if "candidates" in adata.uns.get(key_added, {}) else []
+    var: dict[str, Any] = {fit[name]: None for fit in previous for name in ("cluster_key", "degree_key")}
+    varm: dict[str, Any] = {fit["prob_key"]: None for fit in previous}
+    fits = []
+    for group, suffix, rows in _conditions(adata, groupby):
+        where = "" if group is None else f" in condition {group!r}"
+        peaks = mask & total[rows].any(axis=0)
+        counts = ip[rows][:, peaks].astype(np.int64), total[rows][:, peaks].astype(np.int64)
+        possible = [size for size in candidates if size <= peaks.sum()]
+        if not possible:
+            raise ValueError(
+                f"`n_clusters` asks for at least {candidates[0]}, but only {peaks.sum()} peaks have reads{where}. "
+                "Ask for fewer clusters, or give more peaks."
+            )
+        with timed(f"Clustered {peaks.sum():,} peaks{where}"):
+            result = cluster_peaks(
+                *counts,
+                possible,
+                two_level=two_level and len(rows) > 1,
+                offsets=offsets[rows],
+                learn_offsets=learn_offsets,
+                min_share=min_share,
+                rng=generator,
+                n_jobs=n_jobs,
+            )
+        fit = _summary(result, possible, where) | _expected_histogram(result, counts[1], generator)
+        fit |= {"group": group, "replicates": adata.obs_names[rows]}
+        for name, stem in ("cluster", "peak_cluster"), ("degree", "peak_degree"), ("prob", "peak_cluster_prob"):
+            fit[f"{name}_key"] = result_column(stem, key_added, KEY) + suffix
+        probability, degree = np.full((adata.n_vars, fit["n_clusters"]), np.nan), np.full(adata.n_vars, np.nan)
+        probability[peaks], degree[peaks] = result.membership, result.model.observed_degree(*counts)
+        codes = np.where(peaks, probability.argmax(axis=1), -1)
+        var[fit["cluster_key"]] = pd.Categorical.from_codes(codes, list(map(str, range(fit["n_clusters"]))), True)
+        var[fit["degree_key"]], varm[fit["prob_key"]] = degree, probability
+        fits.append(fit)
+
+    params = {"method": method, "groupby": groupby, "learn_offsets": learn_offsets, "min_share": min_share}
+    params |= {"size_factors": size_factors, "rng": rng}
+    results = fits[0]
+    if groupby is not None:
+        results = {name: [fit[name] for fit in fits] for name in ("group", "n_clusters")}
+        results |= {"candidates": np.array(candidates), "fits": dict(enumerate(fits))}
+    return store(data, mod, copy=copy, var=var, varm=varm, uns={key_added: record(params, **results)})
+
+
+def stored_fits(entry: Any) -> list[Any]:
+    """List the results in a ``uns`` entry, one per condition."""
+    return [entry["fits"][str(index)] for index in range(len(entry["fits"]))] if "fits" in entry else [entry]
+
+
+def _candidates(n_clusters: int | Iterable[int] | None) -> list[int]:
+    n_clusters = _DEFAULT_CANDIDATES if n_clusters is None else n_clusters
+    sizes = set()
+    for size in n_clusters if isinstance(n_clusters, Iterable) and not isinstance(n_clusters, str) else [n_clusters]:
+        check_integer("n_clusters", size)
+        check_between("n_clusters", size, 1, _MOST_CLUSTERS, closed=True)
+        sizes.add(int(size))
+    if not sizes:
+        raise ValueError("`n_clusters` is empty. Give a number, or several, such as range(1, 11).")
+    return sorted(sizes)
+
+
+def _offsets(adata: AnnData, size_factors: Any) -> np.ndarray:
+    """Return the log of each replicate's IP size over its input size."""
+    if size_factors is None:
+        return np.zeros(adata.n_obs)
+    sizes = np.asarray(size_factors)
+    if sizes.shape == (2,) and all(isinstance(name, str) for name in size_factors):
+        sizes = np.column_stack([column(adata, "obs", name, argument="size_factors") for name in size_factors])
+    if sizes.shape != (adata.n_obs, 2) or sizes.dtype.kind not in "iuf":
+        raise ValueError(
+            "`size_factors` must give numbers for the IP and the input of each replicate: "
+            f"name two `obs` columns, or pass an array of {adata.n_obs} x 2."
+        )
+    if bad := list(adata.obs_names[~(np.isfinite(sizes) & (sizes > 0)).all(axis=1)]):
+        raise ValueError(f"`size_factors` must be positive numbers, and those of {listing(bad)} are not.")
+    return np.log(sizes[:, 0] / sizes[:, 1])
+
+
+def _conditions(adata: AnnData, groupby: str | None) -> list[tuple[str | None, str, np.ndarray]]:
+    """Return each condition's name, the ending of its result names, and its rows."""
+    if groupby is None:
+        return [(None, "", np.arange(adata.n_obs))]
+    groups = labels(adata, "obs", groupby, argument="groupby")
+    suffixes = "_" + groups.categories.str.replace("/", "_")
+    if clashing := list(groups.categories[suffixes.duplicated(keep=False)]):
+        raise ValueError(f"Conditions {listing(clashing)} would share a column name, which has no '/'. Rename one.")
+    return [
+        (name, suffix, np.flatnonzero(groups == name)) for name, suffix in zip(groups.categories, suffixes, strict=True)
+    ]
+
+
+def _summary(result: Clustering, candidates: Sequence[int], where: str) -> dict[str, Any]:
+    log_weight, location, spread = result.best.mixture
+    size = len(location)
+    at_edge = len(candidates) > 1 and size > 1 and size in (candidates[0], candidates[-1])
+    if at_edge:
+        warn(
+            f"BIC chose {size} clusters{where}, at the edge of the range {candidates[0]}-{candidates[-1]}. "
+            "The best number may lie beyond it: widen `n_clusters`."
+        )
+    if not result.best.converged:
+        warn(f"EM had not converged for {size} clusters{where}. Fewer clusters may be easier to fit.")
+    if (replicates := result.model.replicates) is None:
+        alpha, beta, _ = beta_shapes(location, spread)
+        parameters = {"model": "metcluster", "alpha": alpha, "beta": beta}
+    else:
+        log_precision = replicates.parameters(np.array([replicates.centre]))[1][:, 0]
+        parameters = {"model": "two_level", "width": np.exp(spread[0]), "log_precision": log_precision}
+    return {
+        "n_clusters": size,
+        "at_edge": at_edge,
+        "converged": result.best.converged,
+        "separation": result.separation,
+        "degree": expit(location),
+        "weight": np.exp(log_weight),
+        "offsets": result.model.offsets,
+        "candidates": np.array(candidates),
+        "bic": result.bic,
+        "log_likelihood": np.array([fit.trace[-1] for fit in result.fits]),
+        "smallest_share": result.smallest_share,
+        "trace": result.best.trace,
+    } | parameters
+
+
+def _expected_histogram(result: Clustering, total: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Simulate the observed degrees that each cluster would give at these depths, as shares of all peaks per bin."""
+    shares = []
+    for log_weight, location, spread in zip(*result.best.mixture, strict=True):
+        n_draws = int(_DRAWS * max(np.exp(log_weight), 0.02))
+        depths = rng.choice(total, n_draws, axis=1)
+        degree = result.model.observed_degree(result.model.draw(rng, depths, location, spread), depths)
+        shares.append(np.histogram(degree, _DEGREE_BINS, (0, 1))[0] * np.exp(log_weight) / n_draws)
+    return {"expected_histogram": np.array(shares)}

@@ -1,0 +1,90 @@
+"""Add batches of cells to a site store, all or nothing."""
+
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ._site_store import BLOCK, MANIFEST, SCHEMA, Part, Run, SiteStore, open_store
+
+BATCH_SITES, BATCH_CELLS = 2**23, 4096
+# Short chromosomes share a file. Small row groups let a slice of the genome be read from many files cheaply.
+_FILE_ROWS, _ROW_GROUP = 2**19, 2**15
+
+
+class Rows(NamedTuple):
+    """A batch's sites on one chromosome, sorted by cell and then by position."""
+
+    chrom: str
+    pos: np.ndarray
+    cell: np.ndarray
+    mc: np.ndarray
+    cov: np.ndarray
+
+
+def batch_ranges(sizes: Iterable[int], first: int) -> Iterator[range]:
+    """Number cells with these numbers of sites from `first`, in batches that fit in memory."""
+    end, total = first, 0
+    for size in sizes:
+        end, total = end + 1, total + size
+        if total >= BATCH_SITES or end - first == BATCH_CELLS:
+            yield range(first, end)
+            first, total = end, 0
+    if end > first:
+        yield range(first, end)
+
+
+def write_batch(folder: Path, context: str, cells: range, chromosomes: Iterable[Rows]) -> list[Part]:
+    """Write a batch's sites in one context to new files under `folder`."""
+    parts, frames, runs = [], [], []
+
+    def flush() -> None:
+        buffer = BytesIO()
+        pl.concat(frames).write_parquet(buffer, compression="zstd", compression_level=1, row_group_size=_ROW_GROUP)
+        data, file = buffer.getbuffer(), f"{context}/sites-{cells.start:07d}-{uuid.uuid4().hex[:12]}.parquet"
+        (folder / context).mkdir(exist_ok=True)
+        (folder / file).write_bytes(data)
+        parts.append(Part(file, context, cells.start, cells.stop, len(data), zlib.crc32(data), runs.copy()))
+        frames.clear()
+        runs.clear()
+
+    for rows in chromosomes:
+        order = np.argsort((rows.pos // BLOCK).astype(np.uint16), kind="stable")
+        columns = {name: getattr(rows, name)[order] for name in ("pos", "cell", "mc", "cov")}
+        frames.append(pl.DataFrame(columns).select(pl.lit(rows.chrom).alias("chrom"), pl.all()).cast(SCHEMA))  # type: ignore[arg-type]
+        runs.append(Run(rows.chrom, len(order), int(rows.pos.min()), int(rows.pos.max()) + 1))
+        if sum(run.rows for run in runs) >= _FILE_ROWS:
+            flush()
+    if runs:
+        flush()
+    return parts
+
+
+def commit(before: SiteStore, after: SiteStore, folder: Path) -> None:
+    """Turn the store `before`, which may have no cells, into `after`, whose new files lie under `folder`."""
+    if not before.cells:
+        after.save(folder)
+        if after.path.exists():
+            after.path.rmdir()
+        folder.rename(after.path)
+        return
+    lock = after.path / "appending.lock"
+    try:
+        lock.touch(exist_ok=False)
+    except FileExistsError:
+        raise ValueError(f"Another process is appending to {after.path}. If none is, delete {lock}.") from None
+    with ExitStack() as always, ExitStack() as on_failure:
+        always.callback(lock.unlink)
+        if open_store(after.path).cells != before.cells:
+            raise ValueError(f"Another process changed {after.path / MANIFEST} meanwhile. Append these cells again.")
+        for part in after.parts[len(before.parts) :]:
+            (after.path / part.context).mkdir(exist_ok=True)
+            on_failure.callback((folder / part.file).rename(after.path / part.file).unlink)
+        after.save(after.path)
+        on_failure.pop_all()

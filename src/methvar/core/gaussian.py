@@ -61,17 +61,43 @@ class Features(NamedTuple):
     epsilon: Any
     covariance: Symmetric
 
-    def after(self, mean_shift: Any, trend_shift: Any, s_mu: Any, s_gamma: Any, new_s_gamma: Any) -> "Features":
-        """Follow a change of the global parameters, taking each likelihood to be Gaussian.
+    def after(self, shift: "Shift", s_mu: Any, s_gamma: Any, new_s_gamma: Any) -> "Features":
+        """Follow a change of the global parameters, taking each likelihood to be Gaussian."""
+        # Measured from the old trend the likelihood stays as it is, and only the prior of epsilon is exchanged.
+        # The cap on what is taken out keeps the result positive definite.
+        old = (0.99 / self.covariance.ee).clip(max=1 / s_gamma**2)
+        new = old * (s_gamma / new_s_gamma) ** 2
+        aa, ae, ee = self.covariance.inverse()
+        covariance = Symmetric(aa + new * shift.slope**2, ae - new * shift.slope, ee + new - old).inverse()
+        pull = new * (shift.trend - self.epsilon)
+        step = covariance.times(shift.mean / s_mu**2 - pull * shift.slope, pull + old * self.epsilon)
+        from_new_trend = Lower(1.0, -shift.slope, 1.0)
+        level_step, epsilon_step = from_new_trend.times(*step)
+        epsilon = self.epsilon + epsilon_step - shift.trend
+        return Features(self.level + level_step, epsilon, from_new_trend.around(covariance))
 
-        The prior mean of the level moves by `mean_shift`, and the trend by `trend_shift`.
-        """
-        aa, ae, ee = self.covariance
-        # The prior's share of the precision of epsilon is capped so that the result stays positive definite.
-        prior_precision = (1 / ee).clip(max=1 / s_gamma**2)
-        added = prior_precision * ((s_gamma / new_s_gamma) ** 2 - 1)
-        kept = 1 / (1 + added * ee)
-        covariance = Symmetric(aa - added * kept * ae**2, kept * ae, kept * ee)
-        pull = (prior_precision + added) * trend_shift - added * self.epsilon
-        level_step, epsilon_step = covariance.times(mean_shift / s_mu**2, pull)
-        return Features(self.level + level_step, self.epsilon + epsilon_step - trend_shift, covariance)
+
+class Shift(NamedTuple):
+    """How a change of the weights moves each feature's prior mean of the level, its trend, and the trend's slope."""
+
+    mean: Any
+    trend: Any
+    slope: Any
+
+
+class Sensitivity(NamedTuple):
+    """The derivatives of :class:`Shift` in the weights, as features x weights."""
+
+    mean: Any
+    trend: Any
+    slope: Any
+
+    def follow(self, features: Features, s_mu: Any, shared: Any, step: Any) -> Features:
+        """Move the features with a `step` of the global parameters (the weights, then log s_gamma) from `shared`."""
+        exp = step.__array_namespace__().exp
+        return features.after(self.shift(step), s_mu, exp(shared[-1]), exp(shared[-1] + step[-1]))
+
+    def shift(self, step: Any) -> Shift:
+        """Apply a step of the global parameters."""
+        of_mean, of_trend = step[: self.mean.shape[1]], step[self.mean.shape[1] : -1]
+        return Shift(self.mean @ of_mean, self.trend @ of_trend, self.slope @ of_trend)

@@ -16,7 +16,7 @@ from numpyro.infer.util import log_density
 
 from .._logging import progress
 from .._parallel import ordered_map
-from .gaussian import Features
+from .gaussian import Features, Sensitivity
 from .model import Block, blocks, model
 from .posterior import EPSILON, Posterior
 from .problem import Problem
@@ -32,7 +32,7 @@ class _Frame(NamedTuple):
 
     block: Block
     features: Features
-    regressors: Any
+    sensitivity: Sensitivity
     shared: Any
     shared_scale: Any
 
@@ -40,9 +40,8 @@ class _Frame(NamedTuple):
 def _unwhiten(frame: _Frame, z: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
     """Return the model's sites, and the log Jacobian up to a constant."""
     step = frame.shared_scale @ z[: len(frame.shared)]
-    shared, x = frame.shared + step, frame.block.design.mean
-    shifts = x @ step[: x.shape[1]], frame.regressors @ step[x.shape[1] : -1]
-    given = frame.features.after(*shifts, frame.block.s_mu, jnp.exp(frame.shared[-1]), jnp.exp(shared[-1]))
+    shared = frame.shared + step
+    given = frame.sensitivity.follow(frame.features, frame.block.s_mu, frame.shared, step)
     scale = given.covariance.cholesky()
     level, epsilon = scale.times(*z[len(shared) :].reshape(2, -1))
     sites = {"weights": shared[:-1], "s_gamma": jnp.exp(shared[-1])}
@@ -60,7 +59,7 @@ def _run(frame: _Frame, state: Any, *, basis: Basis, n_warmup: int, advance: boo
 
     # The kernels share their settings through `initialise`, so it is traced on both paths.
     initialise, transition = hmc(potential, algo="NUTS")
-    size = len(frame.shared) + 2 * len(frame.regressors)
+    size = len(frame.shared) + 2 * len(frame.block.real)
     start_key, chain_key = jax.random.split(jax.random.key(0 if advance else state))
     start = jax.random.normal(start_key, (size,))
     first = initialise(start, n_warmup, step_size=size**-0.25, adapt_mass_matrix=False, rng_key=chain_key)
@@ -78,12 +77,10 @@ def sample_nuts(
     problem: Problem, fit: Variational, *, n_draws: int, n_warmup: int, n_chains: int, rng: np.random.Generator
 ) -> Posterior:
     """Run `n_chains` chains on threads, and keep `n_draws` of each."""
-    shared, regressors = np.append(fit.weights, np.log(fit.s_gamma)), problem.regressors(fit.features.level)
-    whole = blocks(problem, len(regressors))[0]
+    shared, n_features = fit.shared, len(fit.features.level)
+    coordinates = fit.features, fit.sensitivity, shared, np.linalg.cholesky(fit.shared_covariance)
     with jax.enable_x64(True):
-        frame = jax.device_put(
-            _Frame(whole, fit.features, regressors, shared, np.linalg.cholesky(fit.shared_covariance))
-        )
+        frame = jax.device_put(_Frame(blocks(problem, n_features)[0], *coordinates))
         run = partial(_run, frame, basis=problem.basis, n_warmup=n_warmup)
         states = [run(seed, advance=False) for seed in rng.integers(2**31, size=n_chains)]
 
@@ -92,11 +89,10 @@ def sample_nuts(
             state, (sites, diverging) = run(state, advance=True)
             return state, jax.device_get(sites | {"diverging": diverging})
 
-    n_features, n_steps = len(regressors), n_warmup + n_draws
     draws = np.empty((n_features, 3, n_chains, n_draws), np.float32)
     shared_draws = np.empty((n_chains, n_draws, len(shared)))
     divergences = 0
-    for first in progress(range(-n_warmup, n_steps - n_warmup, _STEPS_PER_CALL), "Sampling"):
+    for first in progress(range(-n_warmup, n_draws, _STEPS_PER_CALL), "Sampling"):
         # The first call compiles, and threads would each do so.
         results = list(map(advance, states) if first == -n_warmup else ordered_map(advance, states))
         states = [state for state, _ in results]

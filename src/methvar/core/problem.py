@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._checks import check_between, check_choice
+from .gaussian import Sensitivity
+from .posterior import normal_rule
 from .summary import Moments
 from .trend import Basis
 
@@ -103,9 +105,12 @@ class Problem:
         """Return the dispersion that the trend and the covariates predict."""
         return self.regressors(level) @ weights[self.n_mean_weights :]
 
-    def trend_slope(self, level: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the derivative of the trend in the level."""
-        return (self.trend(level + 0.01, weights) - self.trend(level - 0.01, weights)) / 0.02
+    def sensitivity(self, level: np.ndarray, sd: np.ndarray | float) -> Sensitivity:
+        """Average the regressors, and their slopes in the level, over a Gaussian level with this `sd`."""
+        points, rule = normal_rule(3)
+        values = np.array([self.regressors(level + sd * point) for point in points])
+        mean, rise = np.einsum("kp,pfw->kfw", [rule, rule * points], values)
+        return Sensitivity(self.design.mean, mean, rise / np.reshape(sd, (-1, 1)))
 
     def regress(self, level: np.ndarray, dispersion: np.ndarray, use: np.ndarray) -> np.ndarray:
         """Estimate the weights from the features in `use`: least squares for the level, ridge for the dispersion."""

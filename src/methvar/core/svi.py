@@ -4,19 +4,22 @@ Only the loss and its gradients are compiled, for blocks of one size, so a new n
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from .._logging import progress
 from .._parallel import ordered_map
 from .elbo import loss_and_gradients
-from .gaussian import Features, Lower, Symmetric
+from .gaussian import Features, Lower, Sensitivity, Symmetric
 from .model import Block, blocks, padded
 from .posterior import DISPERSION, Posterior, normal_rule
 from .problem import Problem
 
+TOLERANCE = 0.01
 _LONGEST_STEP = 2.0
 _LONGEST_LOG_S_STEP = 0.5
 
@@ -26,26 +29,42 @@ class Variational:
     """The fitted guide."""
 
     features: Features
-    weights: np.ndarray
-    s_gamma: float
+    sensitivity: Sensitivity
+    shared: np.ndarray
+    """The weights and, last, log s_gamma."""
     shared_covariance: np.ndarray
-    """Laplace covariance of the weights and, last, log s_gamma."""
-    converged: bool
+    """Their Laplace covariance."""
     elbo: np.ndarray
     change: np.ndarray
-    """At each step, the largest remaining move of any feature, in posterior standard deviations."""
+    """How far each step moved the features, in posterior standard deviations."""
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weights of the level, the trends and the dispersion covariates."""
+        return self.shared[:-1]
+
+    @property
+    def s_gamma(self) -> float:
+        """The standard deviation of epsilon."""
+        return float(np.exp(self.shared[-1]))
+
+    @property
+    def converged(self) -> bool:
+        """Whether the last step was within the tolerance."""
+        return bool(self.change[-1] <= TOLERANCE)
 
 
 class _Damping:
-    """Step sizes that halve when a direction reverses, and otherwise regrow."""
+    """Step sizes by the secant rule: they shrink when a direction reverses, and regrow while it persists."""
 
     def __init__(self) -> None:
         self.size: Any = 1.0
-        self.last: Any = 0.0
+        self.last: np.ndarray | None = None
 
     def __call__(self, direction: np.ndarray) -> Any:
-        reversed_ = (direction * self.last).sum(axis=0) < -0.25 * np.square(self.last + 0 * direction).sum(axis=0)
-        self.size = np.where(reversed_, self.size / 2, np.minimum(self.size * 1.2, 1))
+        if self.last is not None:
+            persisting = (direction * self.last).sum(axis=0) / (np.square(self.last).sum(axis=0) + 1e-30)
+            self.size = np.clip(self.size / np.clip(1 - persisting, 1 / 1.5, 3), 0.03, 1)
         self.last = direction
         return self.size
 
@@ -61,52 +80,39 @@ def block_size() -> int:
     return 512 if jax.default_backend() == "cpu" else 32_768
 
 
-def fit_svi(problem: Problem, *, max_steps: int = 500, tolerance: float = 0.01) -> Variational:
-    """Step until no feature would move by more than `tolerance` posterior standard deviations."""
+def fit_svi(problem: Problem, *, max_steps: int = 500) -> Variational:
+    """Step until the features have stopped moving, on their own and with the global parameters."""
     size, n_features = block_size(), len(problem.start.level)
     with jax.enable_x64(True):
         pieces = list(zip(padded(n_features, size), jax.device_put(blocks(problem, size)), strict=True))
     features, shared = _start(problem)
     damp_features, damp_shared = _Damping(), _Damping()
     elbo, change = [], []
-    for step in progress(range(max_steps), "Fitting"):
-        scale = features.covariance.cholesky()
-        gradients = _gradients(problem, pieces, shared, np.stack([features.level, features.epsilon, *scale]))
-        move, curvature = _natural_gradient(scale, gradients.features)
-        direction = np.stack([*move, *(np.array(curvature.inverse()) - [[1], [0], [1]]) / 2])
-        rate = damp_features(direction)
-
-        target = Features(*np.add(features[:2], scale.times(*move)), scale.around(curvature.inverse()))
-        shared_step, precision = _profiled_newton(problem, shared, gradients.shared, features, target)
-        undamped = follow(problem, target, shared, shared_step)
-        remaining = np.abs([*scale.solve(*np.subtract(undamped[:2], features[:2])), *direction[2:]]).max()
-        elbo.append(-gradients.loss)
-        change.append(max(remaining, abs(shared_step[-1])))
-        if not change[-1] > tolerance:
-            features, shared = undamped, shared + shared_step
-            break
-
-        damped = Symmetric(1 + rate * (curvature.aa - 1), rate * curvature.ae, 1 + rate * (curvature.ee - 1))
-        stepped = np.add(features[:2], rate * np.array(scale.times(*move)))
-        features = Features(*stepped, scale.around(damped.inverse()))
-        # The first gradients come from a rough guide, too rough to steer the globals.
-        if step >= 1:
-            shared_step = shared_step * damp_shared(np.linalg.cholesky(precision).T @ shared_step)
-            features, shared = follow(problem, features, shared, shared_step), shared + shared_step
-    converged = bool(change[-1] <= tolerance)
-    s_gamma = float(np.exp(shared[-1]))
-    return Variational(
-        features, shared[:-1], s_gamma, np.linalg.inv(precision), converged, np.array(elbo), np.array(change)
-    )
+    # The matrices here are small, and BLAS threads that spin between calls would slow the compiled ones.
+    with threadpool_limits(1, "blas"):
+        for step in progress(range(max_steps), "Fitting"):
+            scale = features.covariance.cholesky()
+            gradients = _gradients(problem, pieces, shared, np.stack([features.level, features.epsilon, *scale]))
+            stepped = _natural_step(features, scale, gradients.features, damp_features)
+            sensitivity = problem.sensitivity(features.level, scale.aa)
+            follow = partial(sensitivity.follow, stepped, problem.priors.s_mu, shared)
+            newton, precision = _profiled_newton(problem, sensitivity, shared, gradients.shared, features, stepped)
+            elbo.append(-gradients.loss)
+            change.append(max(_distance(features, scale, follow(newton)), abs(newton[-1])))
+            # The first gradients come from a rough guide, too rough to steer the globals.
+            newton *= damp_shared(np.linalg.cholesky(precision).T @ newton) if step else 0
+            features, shared = follow(newton), shared + newton
+            if not change[-1] > TOLERANCE:
+                break
+    traces = np.array(elbo), np.array(change)
+    return Variational(features, sensitivity, shared, np.linalg.inv(precision), *traces)
 
 
-def follow(problem: Problem, features: Features, shared: np.ndarray, step: np.ndarray) -> Features:
-    """Move the features with a `step` of the global parameters from `shared`."""
-    mean_shift = problem.design.mean @ step[: problem.n_mean_weights]
-    s_gamma, new_s_gamma = np.exp([shared[-1], shared[-1] + step[-1]])
-    return features.after(
-        mean_shift, problem.trend(features.level, step[:-1]), problem.priors.s_mu, s_gamma, new_s_gamma
-    )
+def _distance(old: Features, scale: Lower, new: Features) -> float:
+    """Measure a move in posterior standard deviations: that of 99% of features, or a tenth of the worst."""
+    spread = [new.covariance.aa / old.covariance.aa, new.covariance.ee / old.covariance.ee]
+    moves = np.abs([*scale.solve(new.level - old.level, new.epsilon - old.epsilon), *np.log(spread) / 2]).max(axis=0)
+    return float(np.maximum(np.quantile(moves, 0.99), moves.max() / 10))
 
 
 def _start(problem: Problem) -> tuple[Features, np.ndarray]:
@@ -133,30 +139,44 @@ def _gradients(
     return _Gradients(sum(losses), np.sum(by_shared, axis=0), np.hstack(by_feature)[:, : features.shape[1]])
 
 
-def _natural_gradient(scale: Lower, gradients: np.ndarray) -> tuple[np.ndarray, Symmetric]:
-    """Return each feature's Newton move and expected curvature, in coordinates where its guide is standard normal."""
+def _natural_step(features: Features, scale: Lower, gradients: np.ndarray, damping: _Damping) -> Features:
+    """Take each feature's damped Newton step, in coordinates where its guide is a standard normal."""
     level, epsilon, aa, ea, ee = gradients
-    # By Stein's lemma the gradient in the scale holds the curvature. The floor lets a precision at most halve.
+    # By Stein's lemma the gradient in the scale holds the expected curvature. The floor lets a precision at most halve.
     curvature = Symmetric(1 + scale.aa * aa + scale.ea * ea, scale.ee * ea, 1 + scale.ee * ee).floored(0.5)
-    move = -np.array(curvature.inverse().times(scale.aa * level + scale.ea * epsilon, scale.ee * epsilon))
-    longest = np.abs(scale.times(*move)).max(axis=0)
-    return move * _LONGEST_STEP / np.maximum(longest, _LONGEST_STEP), curvature
+    spread = curvature.inverse()
+    move = -np.array(spread.times(scale.aa * level + scale.ea * epsilon, scale.ee * epsilon))
+    move *= _LONGEST_STEP / np.maximum(np.abs(scale.times(*move)).max(axis=0), _LONGEST_STEP)
+    rate = damping(np.stack([*move, (spread.aa - 1) / 2, spread.ae / 2, (spread.ee - 1) / 2]))
+    damped = Symmetric(1 + rate * (curvature.aa - 1), rate * curvature.ae, 1 + rate * (curvature.ee - 1))
+    level_step, epsilon_step = scale.times(*(rate * move))
+    return Features(features.level + level_step, features.epsilon + epsilon_step, scale.around(damped.inverse()))
 
 
 def _profiled_newton(
-    problem: Problem, shared: np.ndarray, gradient: np.ndarray, now: Features, target: Features
+    problem: Problem,
+    sensitivity: Sensitivity,
+    shared: np.ndarray,
+    gradient: np.ndarray,
+    now: Features,
+    target: Features,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the step of the globals, and their precision, as if every feature had reached `target` and then followed.
 
     With the features held fixed the steps would be far too short, and the fit would stall while looking converged.
     """
-    x, z = problem.design.mean, problem.regressors(now.level)
+    x, z, slope = sensitivity
     mean_precision, trend_precision = problem.priors.s_mu**-2, np.exp(-2 * shared[-1])
     level_step, epsilon_step = target.level - now.level, target.epsilon - now.epsilon
     data_pull = target.covariance.inverse().times(level_step, epsilon_step)[1] - trend_precision * epsilon_step
+    # The data's pull on the slope of the trend is their curvature times the covariance of the level and epsilon.
+    curvature = target.covariance.inverse()
+    change = np.subtract(target.covariance, now.covariance)
+    tilt = curvature.ae * change[0] + (curvature.ee - trend_precision) * change[1]
+    tilt -= trend_precision * target.epsilon * level_step
     spread_change = target.epsilon**2 + target.covariance.ee - now.epsilon**2 - now.covariance.ee
     gradient = gradient + np.concatenate(
-        [-mean_precision * level_step @ x, data_pull @ z, [-trend_precision * spread_change.sum()]]
+        [-mean_precision * level_step @ x, data_pull @ z + tilt @ slope, [-trend_precision * spread_change.sum()]]
     )
 
     # The share of each feature's precision that comes from its data is what it tells about its prior.
@@ -172,7 +192,7 @@ def _profiled_newton(
     precision[-1, -1] = 2 * np.square(informed.ee).sum() + problem.priors.s_gamma_rate * np.exp(-shared[-1])
 
     step = -np.linalg.solve(precision, gradient)
-    step[:-1] *= _LONGEST_STEP / max(np.abs(problem.trend(now.level, step[:-1])).max(), _LONGEST_STEP)
+    step[:-1] *= _LONGEST_STEP / max(np.abs(sensitivity.shift(step).trend).max(), _LONGEST_STEP)
     step[-1] = np.clip(step[-1], -_LONGEST_LOG_S_STEP, _LONGEST_LOG_S_STEP)
     return step, precision
 
@@ -188,13 +208,13 @@ def posterior(problem: Problem, fit: Variational) -> Posterior:
     def parameters(level: np.ndarray, epsilon: np.ndarray, trend_shift: Any = 0.0) -> np.ndarray:
         return np.column_stack([level, slope * level + epsilon + trend_shift, epsilon])
 
-    scale, shared = covariance.cholesky(), np.append(fit.weights, np.log(fit.s_gamma))
+    scale = covariance.cholesky()
     sources = [parameters(scale.aa, scale.ea), parameters(0 * level, scale.ee)]
-    total = sum(source[:, :, None] * source[:, None] for source in sources) + np.zeros((1, 3, 3))
+    total = sum(source[:, :, None] * source[:, None] for source in sources)
     total[:, DISPERSION, DISPERSION] += np.maximum(rule @ (trend - trend_mean) ** 2 - (slope * sd) ** 2, 0)
     for step in np.linalg.cholesky(fit.shared_covariance).T:
-        moved = follow(problem, fit.features, shared, step)
-        source = parameters(moved.level - level, moved.epsilon - epsilon, problem.trend(level, step[:-1]))
+        moved = fit.sensitivity.follow(fit.features, problem.priors.s_mu, fit.shared, step)
+        source = parameters(moved.level - level, moved.epsilon - epsilon, fit.sensitivity.shift(step).trend)
         total += source[:, :, None] * source[:, None]
     diagnostics = {"converged": fit.converged, "n_steps": len(fit.elbo), "elbo": fit.elbo, "change": fit.change}
     median = np.column_stack([level, trend_mean + epsilon, epsilon])

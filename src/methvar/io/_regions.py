@@ -72,7 +72,7 @@ def read_regions(
     if kind == "promoters":
         start = np.where(genes["strand"] == "-", genes["end"] - downstream, genes["start"] - upstream)
         genes = genes.assign(start=start.clip(0), end=(start + upstream + downstream).clip(1))
-    genes.index = _unique(genes["gene_id"])
+    genes.index = unique_names(genes["gene_id"])
     return genes[[*COORDINATES, "strand", "gene", "gene_id", "gene_type"]].dropna(axis=1, how="all")
 
 
@@ -218,11 +218,11 @@ def _named(frame: pd.DataFrame, error: Callable[[int, str], ValueError]) -> pd.D
         names = frame.pop("name")
     else:
         names = coordinate_names(frame)
-    frame.index = _unique(names)
+    frame.index = unique_names(names)
     return frame
 
 
-def _unique(names: Iterable[object]) -> pd.Index:
+def unique_names(names: Iterable[object]) -> pd.Index:
     """Suffix repeats as anndata does: ``a``, ``a-1``, ``a-2``."""
     index = pd.Index([str(name) for name in names], dtype=object)
     while not index.is_unique:

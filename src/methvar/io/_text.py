@@ -30,8 +30,8 @@ for annotations: numbers, booleans or categories, whichever loses nothing, with 
 _NUMERIC = {"count": pl.Int32, "position": pl.Int64, "number": pl.Float64}
 _SAMPLE_LINES = 200
 _RECORD, _SURPLUS = "\0record", "\0surplus"
-# What a spreadsheet would run as a formula. A strand or a signed number is harmless.
-_FORMULA = r"^('*(?:[=@\t\r]|[-+].*[^\d.]))"
+# What a spreadsheet would run as a formula, or a reader skip as a comment. A strand or a signed number is harmless.
+_FORMULA = r"^('*(?:[=@#\t\r]|[-+].*[^\d.]))"
 _ESCAPED = re.compile("^'(?=" + _FORMULA[1:] + ")")
 
 
@@ -154,9 +154,14 @@ def open_table(
         raise ValueError(f"{path} has no rows of data. Check that it was written in full.")
     if repeated := [name for name, count in Counter(layout.columns).items() if count > 1]:
         raise ValueError(f"{path}, line {layout.skip}: the header has {listing(repeated)} more than once. Rename one.")
+    for number, line in enumerate(lines[layout.skip :] if layout.has_header else [], layout.skip + 1):
+        if re.match(r"#(\d|N/A|[A-Z]+[!?])", line) and line.count(layout.separator) >= len(layout.columns) - 1:
+            raise ValueError(
+                f"{path}, line {number}: '#' starts a comment, but this looks like data. Quote or delete it."
+            )
     columns = [_ESCAPED.sub("", name) for name in layout.columns]
     fields = [*columns, _SURPLUS]
-    if layout.separator == " " and any("  " in f" {line}" for line in lines[layout.skip :] if line):
+    if quote and layout.separator == " " and any("  " in f" {line}" for line in lines[layout.skip :] if line):
         words = _uncommented(pl.scan_lines(source, glob=False).slice(layout.skip)).select(
             pl.col("line").str.extract_all(r'"[^"]*"|[^\s\ufeff]+')
         )

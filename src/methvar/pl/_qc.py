@@ -1,0 +1,111 @@
+"""Plots of quality measures."""
+
+from typing import Literal
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from .._checks import check_choice
+from .._data import Data, column, labels, modality, stored
+from ._common import BLUE, GREY, axes, palette
+
+
+def qc(
+    adata: Data,
+    *,
+    kind: Literal["cells", "conversion", "features"] = "cells",
+    groupby: str | None = None,
+    mod: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the measures of :func:`methvar.pp.qc`, to choose bounds for the filters.
+
+    Parameters
+    ----------
+    adata
+        The output of :func:`methvar.pp.qc`.
+    kind
+        ``"cells"`` is global methylation against depth, ``"conversion"`` is failed conversion against depth, and
+        ``"features"`` is a histogram of the cells that cover each feature.
+    groupby
+        An ``obs`` column, such as the plate, by which to colour cells.
+    mod
+        The modality of a MuData.
+    ax
+        The axes to draw on.
+
+    Returns
+    -------
+    The axes. Cells that have no value cannot be drawn, and are counted in the title.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate(n_cells=20, n_features=50)
+    >>> mv.pp.qc(adata)
+    >>> mv.pl.qc(adata).get_xlabel()
+    'Covered sites'
+    """
+    adata = modality(adata, mod)
+    check_choice("kind", kind, ["cells", "conversion", "features"])
+    summary = stored(adata, "qc", step="pp.qc")
+    if kind == "features":
+        if groupby is not None:
+            raise ValueError("`groupby` colours cells, so it does not apply to `kind='features'`. Leave it out.")
+        return _feature_coverage(adata, ax)
+    if kind == "cells":
+        return _against_depth(adata, "global_rate", f"Global {summary.get('context', 'DNA')} methylation", groupby, ax)
+    if "conversion_control" not in summary:
+        raise ValueError(
+            "Failed conversion is unknown. It needs files that label contexts, or `spike_in=` in "
+            "`methvar.io.read_calls`."
+        )
+    control = "mCCC" if summary["conversion_control"] == "CCC" else "spike-in"
+    return _against_depth(adata, "failed_conversion", f"Failed conversion ({control})", groupby, ax)
+
+
+def _against_depth(adata: AnnData, name: str, label: str, groupby: str | None, ax: Axes | None) -> Axes:
+    depth_name, depth_label = ("n_sites", "Covered sites") if "n_sites" in adata.obs else ("total_cov", "Reads")
+    depth, value = (column(adata, "obs", key).to_numpy(float) for key in (depth_name, name))
+    shown = (depth > 0) & np.isfinite(value)
+    series = [(None, BLUE, shown)]
+    if groupby is not None:
+        groups = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
+        colours = palette(len(groups.categories))
+        series = [(group, colours[at], shown & (groups.codes == at)) for at, group in enumerate(groups.categories)]
+        series += [("unlabelled", GREY, shown & groups.isna())] * bool(groups.isna().any())
+    ax = axes(ax)
+    size = float(np.clip(12_000 / adata.n_obs, 2, 20))
+    dots = [ax.scatter(depth[m], value[m], s=size, color=c, linewidths=0, rasterized=True) for _, c, m in series]
+    if groupby is not None:
+        legend = ax.legend(
+            dots,
+            [group for group, _, _ in series],
+            title=groupby,
+            frameon=False,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            fontsize=8,
+            ncols=-(-len(series) // 16),
+            markerscale=(20 / size) ** 0.5,
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    if shown.any() and depth[shown].max() > 20 * depth[shown].min():
+        ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    hidden = f" ({(~shown).sum():,} without a value not shown)" if not shown.all() else ""
+    ax.set(xlabel=depth_label, ylabel=label, title=f"{adata.n_obs:,} cells{hidden}")
+    return ax
+
+
+def _feature_coverage(adata: AnnData, ax: Axes | None) -> Axes:
+    n_cells = column(adata, "var", "n_cells").to_numpy()
+    width = n_cells.max() // 50 + 1  # whole cells to a bar, or the bars would alternate in height
+    ax = axes(ax)
+    ax.hist(n_cells, bins=np.arange(0, n_cells.max() + width + 1, width) - 0.5, color=BLUE)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    ax.set(xlabel="Cells that cover the feature", ylabel="Features", title=f"{adata.n_vars:,} features")
+    return ax

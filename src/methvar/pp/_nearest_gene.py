@@ -1,0 +1,95 @@
+"""Label features with their nearest gene."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from .._checks import check_integer, listing
+from .._data import Data, modality, record, store
+from .._files import StrPath
+from ..core.genome import check_shared_chroms, chrom_key
+from ..core.nearest import nearest
+from ..io._gtf import read_genes
+from ..io._regions import var_regions
+
+# Chromosomes are laid this far apart on one axis, so that genes on another are always too distant.
+_SPACING = 2**40
+
+
+def nearest_gene(
+    adata: Data,
+    gtf: StrPath,
+    *,
+    max_distance: int | None = 20_000,
+    gene_type: str | Sequence[str] | None = None,
+    mod: str | None = None,
+    copy: bool = False,
+) -> "Data | None":
+    r"""Label each feature with the nearest gene, which plots then show.
+
+    Distance is to the gene's body, introns included. Of several genes that a feature overlaps, it gets the one whose
+    transcription start is nearest its middle.
+
+    Parameters
+    ----------
+    adata
+        Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).
+    gtf
+        A plain or gzipped GTF file. It may have exon rows only.
+    max_distance
+        The furthest that a gene may be, in bases. None allows the whole chromosome.
+    gene_type
+        Consider only genes of these types, such as ``"protein_coding"``.
+    mod
+        The modality of a MuData.
+    copy
+        Return an annotated copy.
+
+    Returns
+    -------
+    A copy if `copy`, else None. It writes ``var["gene"]`` (the symbol, or the id if there is none), ``var["gene_id"]``
+    and ``var["gene_distance"]`` (0 for an overlap, 1 for adjacent bases). All are missing where no gene is in reach.
+
+    Examples
+    --------
+    >>> import anndata as ad
+    >>> import methvar as mv
+    >>> from pathlib import Path
+    >>> _ = Path("genes.gtf").write_text('chr1\t.\tgene\t5001\t9000\t.\t+\t.\tgene_id "G1"; gene_name "Sox2";\n')
+    >>> adata = ad.AnnData(var={"chrom": ["1"], "start": [1000], "end": [2001]})
+    >>> mv.pp.nearest_gene(adata, "genes.gtf")
+    >>> adata.var[["gene", "gene_distance"]].values.tolist()
+    [['Sox2', 3000.0]]
+    """
+    data, adata = adata, modality(adata, mod)
+    if max_distance is not None:
+        check_integer("max_distance", max_distance, minimum=0)
+    regions, genes = var_regions(adata), read_genes(gtf)
+    if gene_type is not None:
+        wanted, known = [gene_type] if isinstance(gene_type, str) else gene_type, genes["gene_type"].dropna().unique()
+        if not set(wanted) <= set(known):
+            raise ValueError(f"`gene_type` is {gene_type!r}, but the types in {gtf} are {listing(known, 20)}.")
+        genes = genes[genes["gene_type"].isin(wanted)]
+    check_shared_chroms(regions["chrom"].unique(), genes["chrom"].unique(), names=("the features", str(gtf)))
+
+    numbers: dict[str, int] = {}
+
+    def on_axis(frame: pd.DataFrame, *columns: str) -> np.ndarray:
+        chrom = frame["chrom"].cat
+        number = np.array([numbers.setdefault(chrom_key(name), len(numbers)) for name in chrom.categories], np.int64)
+        return frame[list(columns)].to_numpy().T + _SPACING * number[chrom.codes]
+
+    gene, distance = nearest(*on_axis(regions, "start", "end"), *on_axis(genes, "start", "end", "tss"))
+    in_reach = distance <= min(_SPACING // 2, _SPACING if max_distance is None else max_distance)
+
+    def label(name: str) -> pd.Categorical:
+        return genes[name].array.take(np.where(in_reach, gene, -1), allow_fill=True).remove_unused_categories()
+
+    var = {
+        "gene": label("gene_name"),
+        "gene_id": label("gene_id"),
+        "gene_distance": np.where(in_reach, distance, np.nan),
+    }
+    summary = record({"gtf": gtf, "max_distance": max_distance, "gene_type": gene_type})
+    return store(data, mod, copy=copy, var=var, uns={"nearest_gene": summary})

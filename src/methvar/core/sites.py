@@ -33,7 +33,7 @@ class Sites:
         """Sort rows, whose chromosome is ``names[code]``, and add the counts of those at one site."""
         if not len(pos):
             return cls((), np.zeros(1, np.int64), np.zeros(0, np.int64), mc, cov)
-        firsts = _run_starts(codes)
+        firsts = run_starts(codes)
         ranks: dict[str, int] = {}
         rank, spelling = np.zeros(len(names), np.int64), {}
         for code in dict.fromkeys(codes[firsts].tolist()):
@@ -44,7 +44,7 @@ class Sites:
         if (keys[1:] <= keys[:-1]).any():
             order = np.argsort(keys, kind="stable")
             keys = keys[order]
-            firsts = _run_starts(keys)
+            firsts = run_starts(keys)
             keys, mc, cov = keys[firsts], np.add.reduceat(mc[order], firsts), np.add.reduceat(cov[order], firsts)
         bounds = np.searchsorted(keys, np.arange(len(ranks) + 1) << POSITION_BITS)
         keys &= 2**POSITION_BITS - 1
@@ -140,5 +140,6 @@ def _sums(sites: Sites, span: slice, first: np.ndarray, stop: np.ndarray) -> np.
     return running.take(stop, axis=1) - running.take(first, axis=1)
 
 
-def _run_starts(values: np.ndarray) -> np.ndarray:
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Return where each run of equal values begins."""
     return np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)

@@ -80,7 +80,7 @@ def resolve_cells(files: Files, *, file_context: str | None = None) -> tuple[lis
         rows = [[(path, None)] for path in paths]
 
     listed = [[_call_file(path, context or file_context) for path, context in row] for row in rows]
-    names = names or _names([row[0].path for row in listed])
+    names = names or file_names([row[0].path for row in listed])
     grouped: dict[str, list[CallFile]] = defaultdict(list)
     for name, row in zip(names, listed, strict=True):
         grouped[name] += row
@@ -175,7 +175,7 @@ def _call_file(path: Path, stated: str | None) -> CallFile:
     return CallFile(path, stated and context_name(_MEANING.get(stated.upper(), stated)))
 
 
-def _names(paths: list[Path]) -> list[str]:
+def file_names(paths: list[Path]) -> list[str]:
     """Name cells after their files, and after as many folders as tell them apart. Folders of a context do not."""
     identities = [
         (*(part for part in path.parts[1:-1] if not _FOLDER.fullmatch(part)), _split(path.name)[0]) for path in paths

@@ -12,9 +12,9 @@ from ._cells import Cell
 
 
 def fingerprint(cell: Cell, options: str) -> str:
-    """Return a name that changes with the options, and with the path, size or time of any of the cell's files."""
+    """Return a name that changes with the options, the cell, and the path, size or time of any of the cell's files."""
     stats = [(str(file.path), file.context, (s := file.path.stat()).st_size, s.st_mtime_ns) for file in cell.files]
-    return hashlib.sha256(repr((stats, options)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((cell.name, stats, options)).encode()).hexdigest()[:32]
 
 
 def write_parts(

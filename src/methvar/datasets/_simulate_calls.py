@@ -1,0 +1,149 @@
+"""Simulated single cells, written as the files that a lab would have."""
+
+import gzip
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from scipy.special import expit
+
+from .._checks import check_between, check_integer
+from .._data import Seed
+from .._files import StrPath, replacing
+from .._logging import progress
+from .._parallel import ordered_map
+from ..io._text import write_text
+
+_WIDTH, _SPACING, _CHROMOSOMES = 3000, 8000, 4
+
+
+class CallFiles(NamedTuple):
+    """The files that :func:`simulate_calls` wrote, and the truth behind them."""
+
+    sheet: Path
+    regions: Path
+    files: list[Path]
+    truth: pd.DataFrame
+
+
+class _Genome(NamedTuple):
+    chrom: np.ndarray
+    pos: np.ndarray
+    segment: np.ndarray
+    """Each CpG's region or, after those, the gap that it lies in."""
+    mean: np.ndarray
+    """Cell types x segments."""
+    gamma: np.ndarray
+
+
+def simulate_calls(
+    folder: StrPath,
+    *,
+    n_cells: int = 120,
+    n_regions: int = 2000,
+    n_types: int = 3,
+    variable: float = 0.1,
+    coverage: float = 0.2,
+    rng: Seed = 0,
+) -> CallFiles:
+    """Write simulated single cells as Bismark coverage files, with a sample sheet and regions.
+
+    Regions of 3 kb lie 8 kb apart on four chromosomes, in a methylated background. A cell's rate in a region is
+    beta-distributed, with an overdispersion that peaks at intermediate means. Each variable region is methylated in
+    some cell types and not in the others.
+
+    Parameters
+    ----------
+    folder
+        Where to write ``cell001.bismark.cov.gz`` and so on, ``cells.tsv`` and ``regions.bed``. It must be new, or hold
+        none of these names but from an earlier call.
+    n_cells, n_regions, n_types
+        The numbers of cells, regions and cell types.
+    variable
+        The share of regions that differ between cell types.
+    coverage
+        The share of CpGs that a typical cell has reads for. Cells differ about threefold.
+    rng
+        A seed or a NumPy generator.
+
+    Returns
+    -------
+    A named tuple of ``sheet`` (with the columns ``cell``, ``path`` and ``cell_type``), ``regions``, ``files`` and
+    ``truth``: a DataFrame of the regions (0-based, half-open) with ``variable`` and each cell type's mean rate.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> files = mv.datasets.simulate_calls("calls", n_cells=6, n_regions=100)
+    >>> files.files[0].name, int(files.truth["variable"].sum())
+    ('cell1.bismark.cov.gz', 10)
+    """
+    for name, value in {"n_cells": n_cells, "n_regions": n_regions, "n_types": n_types}.items():
+        check_integer(name, value)
+    check_between("variable", variable, 0, 1, closed=True)
+    check_between("coverage", coverage, 0, 1)
+    folder, generator = Path(folder), np.random.default_rng(rng)
+    names = [f"cell{number:0{len(str(n_cells))}}" for number in range(1, n_cells + 1)]
+    files = [folder / f"{name}.bismark.cov.gz" for name in names]
+    sheet, regions, note = folder / "cells.tsv", folder / "regions.bed", folder / ".simulated"
+    if not note.exists() and (taken := next((path for path in [sheet, regions, *files] if path.exists()), None)):
+        raise ValueError(f"{taken} exists and was not simulated, so it is not replaced. Choose another `folder`.")
+
+    genome, truth = _genome(n_regions, n_types, round(variable * n_regions) if n_types > 1 else 0, generator)
+    types = generator.permutation(np.arange(n_cells) % n_types)
+    depths = np.minimum(coverage * generator.lognormal(0, 0.3, n_cells), 1)
+    folder.mkdir(parents=True, exist_ok=True)
+    note.write_text("The cells in this folder were simulated by methvar.\n")
+    cells = zip(files, types, depths, generator.spawn(n_cells), strict=True)
+    for _ in progress(ordered_map(partial(_write_cell, genome), cells), "Simulating cells", total=n_cells):
+        pass
+    labels = [f"type{number + 1}" for number in types]
+    write_text(pd.DataFrame({"cell": names, "path": [path.name for path in files], "cell_type": labels}), sheet)
+    write_text(truth[["chrom", "start", "end"]].assign(name=truth.index), regions, header=False)
+    return CallFiles(sheet, regions, files, truth)
+
+
+def _genome(n_regions: int, n_types: int, n_variable: int, rng: np.random.Generator) -> tuple[_Genome, pd.DataFrame]:
+    chrom, place = np.divmod(np.arange(n_regions), -(-n_regions // _CHROMOSOMES))
+    start = place * _SPACING + _SPACING - _WIDTH
+    mean = np.tile(expit(np.append(rng.normal(0.3, 1.3, n_regions), rng.normal(1.6, 0.4, n_regions))), (n_types, 1))
+    planted = rng.choice(n_regions, n_variable, replace=False)
+    is_low = rng.random((n_types, n_variable)).argsort(axis=0) < rng.integers(1, max(n_types, 2), n_variable)
+    shift = np.where(is_low, -1, 1) * rng.uniform(1.2, 2.4, n_variable)
+    mean[:, planted] = expit(rng.normal(0, 0.5, n_variable) + shift)
+    spread = (4 * mean * (1 - mean)).mean(axis=0)
+    gamma = expit(np.repeat([-3.6, -4.6], n_regions) + 1.5 * spread + rng.normal(0, 0.3, 2 * n_regions))
+
+    # CpGs start at even positions, so that no two overlap.
+    segment = np.repeat(np.arange(2 * n_regions), np.append(rng.integers(30, 90, n_regions), np.full(n_regions, 30)))
+    region, in_gap = segment % n_regions, segment >= n_regions
+    offset = rng.integers(np.where(in_gap, _WIDTH - _SPACING, 0) // 2, np.where(in_gap, 0, _WIDTH) // 2) * 2
+    pos = start[region] + offset
+    order = np.unique(chrom[region] << 32 | pos, return_index=True)[1]
+    truth = pd.DataFrame(
+        {"chrom": [f"chr{number + 1}" for number in chrom], "start": start, "end": start + _WIDTH},
+        [f"region{number + 1}" for number in range(n_regions)],
+    )
+    truth["variable"] = np.isin(np.arange(n_regions), planted)
+    truth[[f"mu_type{number + 1}" for number in range(n_types)]] = mean[:, :n_regions].T
+    return _Genome(chrom[region][order], pos[order], segment[order], mean, gamma), truth
+
+
+def _write_cell(genome: _Genome, cell: tuple[Path, int, float, np.random.Generator]) -> None:
+    path, cell_type, depth, rng = cell
+    mean, precision = genome.mean[cell_type], 1 / genome.gamma - 1
+    rate = rng.beta(mean * precision, (1 - mean) * precision)
+    seen = np.flatnonzero(rng.random(len(genome.pos)) < depth)
+    reads = rng.geometric(0.75, len(seen))
+    mc = rng.binomial(reads, np.where(rng.random(len(seen)) < rate[genome.segment[seen]], 0.99, 0.01))
+    pos = genome.pos[seen] + rng.integers(1, 3, len(seen))  # either strand, counted from 1
+    chrom = pl.Series([f"chr{number + 1}" for number in range(_CHROMOSOMES)]).gather(genome.chrom[seen])
+    text = BytesIO()
+    rows = {"chrom": chrom, "start": pos, "end": pos, "percent": (100 * mc / reads).round(2), "m": mc, "u": reads - mc}
+    pl.DataFrame(rows).write_csv(text, separator="\t", include_header=False)
+    with replacing(path) as scratch:
+        scratch.write_bytes(gzip.compress(text.getbuffer(), 1, mtime=0))

@@ -1,0 +1,178 @@
+"""What to count: the region sets, windows and exclusions of one pass over cells."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from .._checks import check_integer, listing
+from .._files import StrPath
+from ..core.genome import chrom_key
+from ..core.sites import Regions, Sites, count_windows
+from ._regions import COORDINATES, as_regions, coordinate_names
+from ._text import open_table
+
+RegionSet: TypeAlias = StrPath | pd.DataFrame
+RegionSets: TypeAlias = RegionSet | Sequence[StrPath] | Mapping[str, RegionSet]
+MOST_WINDOWS = 50_000_000
+
+
+class Windows(NamedTuple):
+    """Windows that reach as far as the calls do."""
+
+    width: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The part that workers need."""
+
+    sets: dict[str, Regions | Windows]
+    blacklist: Regions | None
+    excluded: frozenset[str]
+
+    def keep(self, sites: Sites) -> Sites:
+        """Drop the excluded sites."""
+        if self.excluded:
+            sites = sites.where(~sites.on(self.excluded))
+        return sites if self.blacklist is None else sites.where(~self.blacklist.contain(sites))
+
+    def count(self, name: str, sites: Sites) -> dict[str, np.ndarray]:
+        """Return 2 x features counts: for windows by chromosome, and for regions under the one name ``""``."""
+        features = self.sets[name]
+        if isinstance(features, Regions):
+            return {"": features.count(sites)}
+        _check_window_count(int(sites.pos[sites.bounds[1:] - 1].sum()), features.step)
+        return count_windows(sites, *features)
+
+
+class Features(NamedTuple):
+    """A plan, with the tables that it came from and what to call them in messages."""
+
+    plan: Plan
+    tables: dict[str, pd.DataFrame]
+    sources: dict[str, str]
+    """By region set; the blacklist is under ``""``."""
+    digest: str
+
+
+def plan_features(
+    regions: RegionSets | None,
+    window: int | Sequence[int] | None,
+    step: int | None,
+    *,
+    chrom_sizes: StrPath | Mapping[str, int] | None,
+    blacklist: RegionSet | None,
+    exclude_chroms: str | Sequence[str],
+) -> Features:
+    """Check and read the options that `read_calls` documents."""
+    excluded = frozenset(map(chrom_key, [exclude_chroms] if isinstance(exclude_chroms, str) else exclude_chroms))
+    given, windows = _region_sets(regions), _windows(window, step)
+    if not given and not windows:
+        raise ValueError("Say what to count: pass `regions=` (a BED file or DataFrame) or `window=` (such as 20_000).")
+    if chrom_sizes is not None and not windows:
+        raise ValueError("`chrom_sizes` applies to windows. Pass `window=` too, or leave it out.")
+    if clash := set(given) & set(windows):
+        raise ValueError(f"A region set and a window size are both called {listing(clash)}. Rename the set.")
+    tables = {name: as_regions(table) for name, table in given.items()}
+    sources = {name: _source(table, f"the regions {name!r}") for name, table in given.items()}
+    if chrom_sizes is not None:
+        sizes = _sizes(chrom_sizes)
+        for name, (width, stride) in windows.items():
+            _check_window_count(sum(sizes.values()), stride)
+            tables[name] = window_table({c: -(-size // stride) for c, size in sizes.items()}, width, stride, sizes)
+            sources[name] = _source(chrom_sizes, "`chrom_sizes`")
+    for name, table in tables.items():
+        dropped = table["chrom"].isin([c for c in table["chrom"].cat.categories if chrom_key(c) in excluded])
+        if dropped.all():
+            raise ValueError(f"`exclude_chroms` leaves nothing of {sources[name]}. Exclude fewer chromosomes.")
+        tables[name] = table[~dropped].assign(chrom=lambda kept: kept["chrom"].cat.remove_unused_categories())
+    masked = [] if blacklist is None else [as_regions(blacklist)]
+    if blacklist is not None:
+        sources[""] = _source(blacklist, "the blacklist")
+    sets = dict.fromkeys(given) | windows | {name: _index(table) for name, table in tables.items()}
+    digest = hashlib.sha256(repr((list(sets), windows, sorted(excluded), len(masked))).encode())
+    for table in [*tables.values(), *masked]:
+        digest.update(pd.util.hash_pandas_object(table[COORDINATES]).to_numpy().tobytes())
+    plan = Plan(sets, _index(masked[0]) if masked else None, excluded)  # type: ignore[arg-type]
+    return Features(plan, tables, sources, digest.hexdigest())
+
+
+def window_table(
+    counts: Mapping[str, int], width: int, step: int, sizes: Mapping[str, int] | None = None
+) -> pd.DataFrame:
+    """Return so many windows of each chromosome, cut at its end if `sizes` are known."""
+    codes = np.repeat(np.arange(len(counts)), list(counts.values()))
+    start = np.concatenate([np.arange(n, dtype=np.int64) * step for n in counts.values()])
+    end = start + width if sizes is None else np.minimum(start + width, np.array(list(sizes.values()))[codes])
+    table = pd.DataFrame({"chrom": pd.Categorical.from_codes(codes, list(counts)), "start": start, "end": end})
+    return table.set_axis(pd.Index(coordinate_names(table), dtype=object))
+
+
+def _source(given: object, otherwise: str) -> str:
+    return str(given) if isinstance(given, str | os.PathLike) else otherwise
+
+
+def _index(table: pd.DataFrame) -> Regions:
+    chrom = table["chrom"].cat
+    return Regions(list(chrom.categories), chrom.codes.to_numpy(), table["start"].to_numpy(), table["end"].to_numpy())
+
+
+def _region_sets(regions: RegionSets | None) -> dict[str, RegionSet]:
+    if regions is None:
+        return {}
+    if isinstance(regions, str | os.PathLike | pd.DataFrame):
+        return {"regions": regions}
+    if isinstance(regions, Mapping):
+        sets = {str(name): table for name, table in regions.items()}
+    else:
+        sets = {
+            f"regions{at}" if isinstance(table, pd.DataFrame) else Path(str(table).removesuffix(".gz")).stem: table
+            for at, table in enumerate(regions, 1)
+        }
+    if len(sets) < len(regions) or any(not name.strip(".") or "/" in name for name in sets):
+        raise ValueError("Region sets need distinct names without '/'. Pass `regions={'name': path, ...}`.")
+    return sets
+
+
+def _windows(window: int | Sequence[int] | None, step: int | None) -> dict[str, Windows]:
+    if window is None:
+        if step is not None:
+            raise ValueError("`step` applies to windows. Pass `window=` too, or leave it out.")
+        return {}
+    windows = {}
+    for width in window if isinstance(window, list | tuple) else [window]:
+        check_integer("window", width)
+        check_integer("step", stride := width if step is None else step)
+        if stride > width:
+            raise ValueError(f"`step` is {step}, which would leave gaps between windows of {width}. Make it smaller.")
+        windows[f"{width}bp" if width % 1000 else f"{width // 1000}kb"] = Windows(int(width), int(stride))
+    return windows
+
+
+def _sizes(chrom_sizes: StrPath | Mapping[str, int]) -> dict[str, int]:
+    if isinstance(chrom_sizes, str | os.PathLike):
+        table = open_table(chrom_sizes, header_optional=True)
+        if len(table.columns) < 2:
+            raise ValueError(f"{chrom_sizes} has one column. Give each chromosome's name and length, as a .fai does.")
+        frame = table.read({table.columns[0]: "text", table.columns[1]: "position"})
+        chrom_sizes = dict(frame.itertuples(index=False))
+    sizes = {str(name): size for name, size in chrom_sizes.items()}
+    if not sizes or not all(isinstance(size, Integral) and size > 0 for size in sizes.values()):
+        raise ValueError("`chrom_sizes` must give each chromosome a whole length of at least 1.")
+    return sizes
+
+
+def _check_window_count(bases: int, step: int) -> None:
+    if bases // step > MOST_WINDOWS:
+        raise ValueError(
+            f"A step of {step:,} bases gives {bases // step:,} windows, and the limit is {MOST_WINDOWS:,}. "
+            "Use a larger `window` or `step`; both are in bases."
+        )

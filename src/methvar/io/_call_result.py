@@ -1,0 +1,62 @@
+"""Count a source of cells into an AnnData or MuData in memory."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from tempfile import SpooledTemporaryFile
+from typing import Any
+
+import pandas as pd
+
+from .._data import Data
+from .._logging import progress
+from .._parallel import ordered_map
+from ._call_counts import Modality, RowCounter, Source, Survey
+from ._call_plan import Features
+from ._matrix import count_data
+
+_ROWS_IN_MEMORY = 2**24
+
+
+def count_in_memory(source: Source, features: Features, uns: Mapping[str, Any], n_jobs: int | None) -> Data:
+    """Return the counts, holding little besides them."""
+    survey, sizes = Survey(source, features), []
+    counter = RowCounter(source.read, source.unit, features.plan)
+    with SpooledTemporaryFile(_ROWS_IN_MEMORY) as spool:
+        rows = ordered_map(counter, source.cells, n_jobs=n_jobs, distribute=True)
+        for row in progress(rows, "Reading cells", total=len(source.cells)):
+            survey.add(row)
+            sizes.append(spool.write(row))
+        obs, modalities = survey.finish()
+
+        def replay() -> Iterator[bytes]:
+            spool.seek(0)
+            return map(spool.read, sizes)
+
+        layers = [modality.matrix.assemble(replay(), len(obs)) for modality in modalities]
+    return build(obs, modalities, layers, source.unit, uns)
+
+
+def build(
+    obs: pd.DataFrame,
+    modalities: Sequence[Modality],
+    layers: Sequence[dict[str, Any]],
+    unit: str,
+    uns: Mapping[str, Any],
+) -> Data:
+    """Return the one modality as an AnnData, or several as a MuData."""
+    built = {}
+    for modality, counts in zip(modalities, layers, strict=True):
+        var = modality.var
+        if len(modalities) > 1:  # MuData wants names that differ between modalities
+            var = (var if "name" in var else var.assign(name=var.index)).set_axis(f"{modality.name}:" + var.index)
+        built[modality.name] = count_data(counts, obs.copy(), var, context=modality.context, unit=unit)
+        built[modality.name].uns.update(uns)
+    if len(built) == 1:
+        return built[modalities[0].name]
+    from mudata import MuData  # slow to import, and seldom needed
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # mudata 0.3 announces a change to its own default
+        mdata = MuData(built)
+    mdata.obs = obs
+    return mdata

@@ -21,14 +21,14 @@ from .trend import Basis
 
 def guide(block: Block, basis: Basis) -> None:
     """Put a Gaussian on each feature's level and epsilon, and point masses on the weights and on log s_gamma."""
-    shared = numpyro.param("shared")
     level_mean, epsilon_mean, scale_aa, scale_ea, scale_ee = numpyro.param("features_gaussian")
+    log_s_gamma = numpyro.param("log_s_gamma")
     with handlers.scale(scale=block.share):
-        numpyro.sample("weights", dist.Delta(shared[:-1], event_dim=1, validate_args=False))
-        numpyro.sample("s_gamma", dist.Delta(jnp.exp(shared[-1]), log_density=-shared[-1], validate_args=False))
-    with numpyro.plate("features", len(block.real)), handlers.mask(mask=block.real):
+        numpyro.sample("weights", dist.Delta(numpyro.param("weights_point"), event_dim=1, validate_args=False))
+        numpyro.sample("s_gamma", dist.Delta(jnp.exp(log_s_gamma), log_density=-log_s_gamma, validate_args=False))
+    with numpyro.plate("features", len(block.real)):
         level = numpyro.sample("level", dist.Normal(level_mean, scale_aa, validate_args=False))
-        given_level = epsilon_mean + scale_ea * (level - level_mean) / scale_aa
+        given_level = epsilon_mean + scale_ea / scale_aa * (level - level_mean)
         numpyro.sample("epsilon", dist.Normal(given_level, scale_ee, validate_args=False))
 
 
@@ -44,28 +44,34 @@ class QuadratureELBO(ELBO):
         """Return minus the ELBO; `rng_key` is not used."""
         points, weights = normal_rule(3)
 
-        def log_ratio(noise: jax.Array) -> jax.Array:
+        def at_node(noise: jax.Array) -> jax.Array:
             def value(site: dict[str, Any]) -> Any:
-                if site["type"] != "sample":
-                    return None
-                fn = getattr(site["fn"], "base_dist", site["fn"])
-                return fn.v if isinstance(fn, dist.Delta) else fn.loc + fn.scale * noise[int(site["name"] == "epsilon")]
+                if site["type"] == "param":
+                    return param_map[site["name"]]
+                if site["type"] == "sample":
+                    fn = site["fn"]
+                    return (
+                        fn.v
+                        if isinstance(fn, dist.Delta)
+                        else fn.loc + fn.scale * noise[int(site["name"] == "epsilon")]
+                    )
+                return None
 
-            log_q, trace = log_density(handlers.substitute(guide, substitute_fn=value), args, kwargs, param_map)
-            values = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
-            return log_density(model, args, kwargs, values)[0] - log_q
+            trace = handlers.trace(handlers.substitute(guide, substitute_fn=value)).get_trace(*args, **kwargs)
+            sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
+            log_joint = log_density(model, args, kwargs, {name: site["value"] for name, site in sites.items()})[0]
+            return log_joint + sum(_entropy(site) for site in sites.values())
 
-        rule = np.outer(weights, weights).ravel()
-        return -jax.vmap(log_ratio)(np.array(list(product(points, points)))) @ rule
+        return -jax.vmap(at_node)(np.array(list(product(points, points)))) @ np.outer(weights, weights).ravel()
+
+
+def _entropy(site: dict[str, Any]) -> Any:
+    """Return a site's entropy up to a constant, in closed form, which compiles faster than its log density."""
+    fn = site["fn"]
+    return -site["scale"] * fn.log_density if isinstance(fn, dist.Delta) else jnp.log(fn.scale).sum()
 
 
 @partial(jax.jit, static_argnames="basis")
-def loss_and_gradients(shared: Any, features: Any, block: Block, basis: Basis) -> tuple[jax.Array, tuple[Any, Any]]:
-    """Return a block's loss, and its gradients in the global and the per-feature parameters of the guide."""
-
-    def loss(shared: jax.Array, features: jax.Array) -> jax.Array:
-        return QuadratureELBO().loss(
-            None, {"shared": shared, "features_gaussian": features}, model, guide, block, basis
-        )
-
-    return jax.value_and_grad(loss, argnums=(0, 1))(shared, features)
+def loss_and_gradients(params: dict[str, Any], block: Block, basis: Basis) -> tuple[jax.Array, dict[str, Any]]:
+    """Return a block's loss, and its gradients in the parameters of the guide."""
+    return jax.value_and_grad(QuadratureELBO().loss, argnums=1)(None, params, model, guide, block, basis)

@@ -15,7 +15,7 @@ from .._logging import progress
 from .._parallel import ordered_map
 from .elbo import loss_and_gradients
 from .gaussian import Features, Lower, Sensitivity, Symmetric
-from .model import Block, blocks, padded
+from .model import Block, blocks
 from .posterior import DISPERSION, Posterior, normal_rule
 from .problem import Problem
 
@@ -82,9 +82,8 @@ def block_size() -> int:
 
 def fit_svi(problem: Problem, *, max_steps: int = 500) -> Variational:
     """Step until the features have stopped moving, on their own and with the global parameters."""
-    size, n_features = block_size(), len(problem.start.level)
     with jax.enable_x64(True):
-        pieces = list(zip(padded(n_features, size), jax.device_put(blocks(problem, size)), strict=True))
+        pieces = jax.device_put(blocks(problem, block_size()))
     features, shared = _start(problem)
     damp_features, damp_shared = _Damping(), _Damping()
     elbo, change = [], []
@@ -125,18 +124,21 @@ def _start(problem: Problem) -> tuple[Features, np.ndarray]:
     return Features(level, epsilon, covariance), np.append(weights, np.log(s_gamma))
 
 
-def _gradients(
-    problem: Problem, pieces: list[tuple[Any, Block]], shared: np.ndarray, features: np.ndarray
-) -> _Gradients:
-    def evaluate(piece: tuple[Any, Block]) -> Any:
-        (positions, _), block = piece
-        with jax.enable_x64(True):
-            loss, gradients = loss_and_gradients(shared, features[:, positions], block, problem.basis)
-            return float(loss), *map(np.asarray, gradients)
+def _gradients(problem: Problem, pieces: list[Block], shared: np.ndarray, features: np.ndarray) -> _Gradients:
+    n_features = features.shape[1]
+    # Padding gets a unit scale, which has no entropy.
+    features = np.pad(features, [(0, 0), (0, -n_features % len(pieces[0].real))], constant_values=1)
 
+    def evaluate(piece: tuple[Block, np.ndarray]) -> Any:
+        params = {"weights_point": shared[:-1], "log_s_gamma": shared[-1], "features_gaussian": piece[1]}
+        with jax.enable_x64(True):
+            loss, by = loss_and_gradients(params, piece[0], problem.basis)
+            return float(loss), np.append(by["weights_point"], by["log_s_gamma"]), np.asarray(by["features_gaussian"])
+
+    first, *rest = zip(pieces, np.hsplit(features, len(pieces)), strict=True)
     # The first call compiles, and threads would each do so.
-    losses, by_shared, by_feature = zip(evaluate(pieces[0]), *ordered_map(evaluate, pieces[1:]), strict=True)
-    return _Gradients(sum(losses), np.sum(by_shared, axis=0), np.hstack(by_feature)[:, : features.shape[1]])
+    losses, by_shared, by_feature = zip(evaluate(first), *ordered_map(evaluate, rest), strict=True)
+    return _Gradients(sum(losses), np.sum(by_shared, axis=0), np.hstack(by_feature)[:, :n_features])
 
 
 def _natural_step(features: Features, scale: Lower, gradients: np.ndarray, damping: _Damping) -> Features:

@@ -118,6 +118,6 @@ def mettl3() -> AnnData:
     peaks = pd.read_csv(fetch("mettl3_peaks.txt"), sep="\t").set_axis(adata.var_names)
     peaks = peaks.rename(columns={"seqnames": "chrom", "main.gene": "gene"})
     parts = {"utr5": "5'UTR", "exon": "exon", "utr3": "3'UTR", "intron": "intron", "intergenic": "intergenic"}
-    peaks["part"] = pd.Categorical(peaks["annot"].map(parts), list(parts.values()))
+    peaks["part"] = pd.Categorical(peaks["annot"].str.rstrip("*").map(parts), list(parts.values()))
     adata.var = peaks[["chrom", "start", "end", "strand", "gene", "part"]].join(adata.var)
     return adata

@@ -20,7 +20,7 @@ _UNWANTED = 0x4 | 0x100 | 0x200 | 0x800  # unmapped, secondary, failed quality c
 _ALIGNED = 1 << 0 | 1 << 2 | 1 << 7 | 1 << 8  # a bit for each of the CIGAR operations M, D, = and X
 _INTRON = 3
 _BLOCK_HEADER = 18
-_BLOCKS_PER_BATCH = 64
+_BLOCKS_PER_BATCH = 24
 
 
 class BamReads:
@@ -78,17 +78,17 @@ class BamReads:
         )
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(inline="always")
 def _uint16(data: np.ndarray, at: int) -> int:
-    return np.int64(data[at]) | np.int64(data[at + 1]) << 8  # type: ignore[return-value]
+    return np.int64(data[np.uint64(at)]) | np.int64(data[np.uint64(at + 1)]) << 8  # type: ignore[return-value]
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(inline="always")
 def _uint32(data: np.ndarray, at: int) -> int:
     return _uint16(data, at) | _uint16(data, at + 2) << 16
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(inline="always")
 def _name_hash(data: np.ndarray, start: int, end: int) -> int:
     if end - start > 2 and data[end - 2] == ord("/") and ord("1") <= data[end - 1] <= ord("2"):
         end -= 2

@@ -172,7 +172,7 @@ def _joined_blocks(table: Table, spans: pd.DataFrame, zero_based: bool) -> pd.Da
         "chrom": chroms.list.first(),
         "start": starts.list.min(),
         "end": ends.list.max(),
-        "block_sizes": (ends - starts + int(not zero_based)).cast(pl.List(pl.String)).list.join(","),
+        "block_sizes": (ends - starts).list.eval((pl.element() + int(not zero_based)).cast(pl.String)).list.join(","),
         "block_starts": (starts - starts.list.min()).cast(pl.List(pl.String)).list.join(","),
     }
     return pd.DataFrame({name: values.to_numpy() for name, values in columns.items()})

@@ -19,7 +19,8 @@ from .offsets import Offsets
 
 # Offsets are rounded to this step in logits, which adds a variance of 3e-5 (1e-5 without batches).
 _OFFSET_STEP = 0.01
-_STRIP, _BINS = 32, 128
+# Columns histogrammed together, and bins each: an odd number, so that they fall in different cache sets.
+_STRIP, _BINS = 64, 133
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _summarise_tile(
     shift = np.ascontiguousarray(np.rint(offsets.shift[:, tile.cols] / _OFFSET_STEP), np.intp)
     weights, cells = np.zeros((width, n_groups, grid.size, 3 * nodes.size)), np.zeros((width, n_groups), np.int64)
     halves = np.zeros((height, 2, 2), np.int64)
-    scratch = np.zeros((_STRIP, 3, _BINS), np.int32), np.zeros((_STRIP, 3 * nodes.size))
+    scratch = np.zeros(_STRIP * 3 * _BINS, np.int32), np.zeros((_STRIP, 3 * nodes.size))
     runs = order, np.append(starts, len(order)), keys[order[starts]]
     _accumulate(tile.mc, tile.cov, *runs, shift, mixing, nodes.table(largest), *scratch, weights, cells, halves)
     return Summary(nodes, grid.points, weights.reshape(width, n_groups, grid.size, 3, -1), cells), halves
@@ -183,16 +184,19 @@ def _accumulate(
             # Binning a count pays only if there are more cells than bins to read back.
             bins = min(length, min(len(table), _BINS))
             for position in range(starts[run], starts[run + 1]):
-                row = np.uint64(order[position])
+                row = order[position]
+                hits, totals = mc[row, first : first + width], cov[row, first : first + width]
                 hit_sum = total_sum = 0
-                for col in range(np.uint64(width)):
-                    y, n = np.uint32(mc[row, np.uint64(first) + col]), np.uint32(cov[row, np.uint64(first) + col])
-                    hit_sum += y
-                    total_sum += n
-                    if n < bins:
-                        histogram[col, 0, y] += 1
-                        histogram[col, 1, n - y] += 1
-                        histogram[col, 2, n] += 1
+                for col in range(len(totals)):
+                    hit_sum += hits[col]
+                    total_sum += totals[col]
+                for col in range(len(totals)):
+                    # Unsigned indices spare the test for negative ones.
+                    y, n = np.uint64(hits[col]), np.uint64(totals[col])
+                    if n < np.uint64(bins):
+                        histogram[np.uint64(3 * col * _BINS) + y] += 1
+                        histogram[np.uint64((3 * col + 1) * _BINS) + n - y] += 1
+                        histogram[np.uint64((3 * col + 2) * _BINS) + n] += 1
                     else:
                         for node in range(np.uint64(size)):
                             sums[col, node] += table[y, node]
@@ -202,12 +206,12 @@ def _accumulate(
                 halves[row, first // _STRIP % 2, 1] += total_sum
             group = keys[run, 0]
             for col in range(width):
-                covered = length - histogram[col, 2, 0]
+                covered = length - histogram[(3 * col + 2) * _BINS]
                 cells[first + col, group] += covered
                 for part in range(3):
                     for count in range(bins):
-                        times = histogram[col, part, count]
-                        histogram[col, part, count] = 0
+                        times = histogram[(3 * col + part) * _BINS + count]
+                        histogram[(3 * col + part) * _BINS + count] = 0
                         if times and count:
                             for node in range(np.uint64(size)):
                                 sums[col, np.uint64(part * size) + node] += times * table[count, node]

@@ -94,7 +94,7 @@ def test_failed_cells_leave_every_modality(adata, copy):
     rna = ad.AnnData(np.arange(6.0).reshape(3, 2), obs={"obs_names": ["1", "9", "0"]}, var={"var_names": ["g", "h"]})
     mdata = containers.as_mudata(met=adata, rna=rna)
     mdata.obs["own"] = mdata.obs_names
-    mdata.obsm["X_joint"], mdata.uns["note"] = np.arange(4)[:, None], "kept"
+    mdata.obsm["X_joint"], mdata.uns["note"] = np.arange(4.0)[:, None], "kept"
     mv.pp.qc(mdata, mod="met")
     result = mv.pp.filter_cells(mdata, mod="met", copy=copy)
     if copy:

@@ -36,8 +36,7 @@ def read_gtf(path: StrPath, *, features: Collection[str]) -> pd.DataFrame:
             f"{path} has no rows of type {listing(features)}. Give a GTF file: nine tab-separated columns."
         )
     found = {
-        name: pl.col("attributes").str.extract(rf'(?:^"?|;)\s*(?:{keys})\s+"*([^";]*)').str.strip_chars()
-        for name, keys in _ATTRIBUTES.items()
+        name: pl.col("attributes").str.extract(rf'(?-u:\b)(?:{keys}) +"*([^";]*)') for name, keys in _ATTRIBUTES.items()
     }
     rows = table.rows.with_columns(feature.replace(spelling), **found)
     rows = rows.with_columns(pl.coalesce(pl.col("gene_name").replace("", None), "gene_id"))

@@ -16,7 +16,7 @@ from ._layout import ROW_NAMES, name_key
 from ._matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
 from ._regions import COORDINATES
 from ._sheet import storable
-from ._text import Kind, Table, open_table, to_polars, write_batches
+from ._text import Kind, Table, escaped, open_table, to_polars, write_batches
 
 # scMET's own names come first.
 _HEADERS = {
@@ -125,7 +125,7 @@ def write_table(adata: Data, path: StrPath, *, mask_var: Mask = None, mod: str |
     for axis, names in [("obs", adata.obs_names), ("var", adata.var_names[selected])]:
         if not names.is_unique:
             raise ValueError(f"`{axis}_names` repeat, so rows would be ambiguous. Call `{axis}_names_make_unique()`.")
-    cells, features = to_polars(adata.obs_names), to_polars(adata.var_names[selected])
+    cells, features = escaped(to_polars(adata.obs_names)), escaped(to_polars(adata.var_names[selected]))
 
     def batches() -> Iterator[pl.DataFrame]:
         for rows, cols, (row, col, mc, cov) in counts.map(_observed_entries, "Writing counts"):

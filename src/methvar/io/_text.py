@@ -72,11 +72,11 @@ class Table:
     def head(self, n: int = 100) -> pl.DataFrame:
         """Return the first rows as trimmed strings."""
         with reading(self.path):
-            return self.rows.head(n).select(_trimmed(name) for name in self.columns).collect()
+            return self.rows.head(n).select(_column(name).str.strip_chars() for name in self.columns).collect()
 
     def read(self, kinds: Mapping[str, Kind]) -> pd.DataFrame:
         """Read these columns in one pass. A value of the wrong kind is refused with its line."""
-        surplus = pl.col(_SURPLUS).str.strip_chars().ne("").fill_null(False)
+        surplus = _is_filled(_SURPLUS).fill_null(False)
         with reading(self.path):
             frame = self.rows.select(surplus, *(self._parser(*item) for item in kinds.items())).collect()
         if frame.is_empty():
@@ -100,13 +100,9 @@ class Table:
 
     def _parser(self, name: str, kind: Kind) -> pl.Expr:
         if kind not in _NUMERIC:
-            return _trimmed(name).cast(pl.Categorical(pl.Categories.random()))
-        text = _trimmed(name)
-        if self._layout.separator == ";":  # such files have decimal commas, and 1.000 may be a thousand
-            text = pl.when(~text.str.contains(r"^[1-9]\d{0,2}[.,]000$")).then(text.str.replace(",", ".", literal=True))
-        number = text.cast(pl.Float64, strict=False)  # R writes 100000 as 1e+05
-        valid = number.is_finite() if kind == "number" else (number >= 0) & (number == number.floor())
-        return pl.when(valid).then(number).cast(_NUMERIC[kind], strict=False).alias(name)
+            return _column(name).cast(pl.Categorical(pl.Categories.random()))
+        parse = partial(_numbers, kind=kind, decimal_comma=self._layout.separator == ";")
+        return _column(name).map_batches(parse, _NUMERIC[kind], is_elementwise=True)
 
     def _values(self, column: pl.Series, kind: Kind) -> np.ndarray | pd.Categorical | pd.Series:
         if kind in _NUMERIC:
@@ -121,7 +117,7 @@ class Table:
         return np.asarray(labels, object) if kind == "text" else labels
 
     def _bad_value(self, name: str, row: int, kind: Kind) -> ValueError:
-        value = self.rows.select(_trimmed(name)).slice(row, 1).collect().item()
+        value = self.rows.select(_column(name).str.strip_chars()).slice(row, 1).collect().item()
         wanted = {
             "count": "a whole count from 0 to 2,147,483,647, without thousands separators",
             "position": "a whole number of at least 0, without thousands separators",
@@ -184,7 +180,7 @@ def open_table(
             raise_if_empty=False,
             glob=False,
         )
-    filled = pl.any_horizontal(_trimmed(name) != "" for name in columns)
+    filled = pl.any_horizontal(map(_is_filled, columns))
     return Table(path, columns, layout.has_header, rows.with_row_index(_RECORD).filter(filled), source, layout)
 
 
@@ -220,26 +216,28 @@ def write_text(frame: pd.DataFrame | pl.DataFrame, path: StrPath, *, header: boo
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which `open_table` removes again.
     `preamble` is a line to put first, such as a track line.
     """
+    if isinstance(frame, pd.DataFrame):
+        frame = pl.DataFrame([to_polars(values).alias(str(name)) for name, values in frame.items()])
+    frame = pl.DataFrame([escaped(column).alias(re.sub(_FORMULA, r"'\1", column.name)) for column in frame])
     write_batches([frame], path, header=header, preamble=preamble)
 
 
-def write_batches(
-    frames: Iterable[pd.DataFrame | pl.DataFrame], path: StrPath, *, header: bool = True, preamble: str = ""
-) -> None:
-    """Write one table as `write_text` does, from pieces that need not fit in memory together."""
+def write_batches(frames: Iterable[pl.DataFrame], path: StrPath, *, header: bool = True, preamble: str = "") -> None:
+    """Write one table as `write_text` does, from pieces whose text is already `escaped`."""
     suffixes = Path(path).name.lower()
     separator = "," if suffixes.removesuffix(".gz").endswith(".csv") else "\t"
     opener = partial(gzip.open, compresslevel=1) if suffixes.endswith(".gz") else open
     with replacing(path) as scratch, opener(scratch, "wb") as file:
         file.write(f"{preamble}\n".encode() if preamble else b"")
         for at, frame in enumerate(frames):
-            if isinstance(frame, pd.DataFrame):
-                frame = pl.DataFrame([to_polars(values).alias(str(name)) for name, values in frame.items()])
-            frame = frame.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1"))
-            frame = frame.rename(lambda name: re.sub(_FORMULA, r"'\1", name))
             buffer = BytesIO()
             frame.write_csv(buffer, separator=separator, include_header=header and at == 0)
             file.write(buffer.getbuffer())
+
+
+def escaped(column: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would not show as it is."""
+    return column if column.dtype.is_numeric() else column.cast(pl.String).str.replace(_FORMULA, "'$1")
 
 
 def to_polars(values: pd.Series | pd.Index) -> pl.Series:
@@ -250,8 +248,24 @@ def to_polars(values: pd.Series | pd.Index) -> pl.Series:
     return pl.Series([*map(str, distinct.tolist()), None], dtype=pl.String).gather(codes % (len(distinct) + 1))
 
 
-def _trimmed(name: str) -> pl.Expr:
-    return pl.selectors.by_name(name).as_expr().str.strip_chars()
+def _column(name: str) -> pl.Expr:
+    return pl.selectors.by_name(name).as_expr()  # pl.col would take some names for patterns
+
+
+def _is_filled(name: str) -> pl.Expr:
+    """Tell fields that hold more than spaces by their sort order, which is many times faster than trimming them."""
+    return (_column(name) > " " * 256) | _column(name).is_between(pl.lit(""), pl.lit(" "), closed="none")
+
+
+def _numbers(text: pl.Series, *, kind: Kind, decimal_comma: bool) -> pl.Series:
+    """Parse a batch of a column, with null for anything that is not of its kind."""
+    if decimal_comma:  # in such files 1.000 may be a thousand
+        text = text.str.replace(r"^\s*[1-9]\d{0,2}[.,]000\s*$", "").str.replace(",", ".", literal=True)
+    number = text.cast(pl.Float64, strict=False)  # R writes 100000 as 1e+05
+    if number.has_nulls():
+        number = text.str.strip_chars().cast(pl.Float64, strict=False)
+    valid = number.is_finite() if kind == "number" else (number >= 0) & (number == number.floor())
+    return number.set(~valid, None).cast(_NUMERIC[kind], strict=False)
 
 
 def _uncommented(lines: pl.LazyFrame) -> pl.LazyFrame:
@@ -259,9 +273,9 @@ def _uncommented(lines: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _categorical(column: pl.Series) -> pd.Categorical:
-    """Convert to pandas, with categories in order of appearance and empty text as missing."""
+    """Convert to pandas, with trimmed categories in order of appearance and empty text as missing."""
     distinct = column.unique(maintain_order=True).drop_nulls()
-    text = distinct.cast(pl.String)
+    text = distinct.cast(pl.String).str.strip_chars()
     if text.str.starts_with("'").any():
         text = pl.Series([_ESCAPED.sub("", value) for value in text])
     codes, categories = pd.factorize(text.replace("", None).to_numpy())

@@ -39,16 +39,14 @@ class Sites:
         for code in dict.fromkeys(codes[firsts].tolist()):
             rank[code] = ranks.setdefault(chrom_key(names[code]), len(ranks))
             spelling.setdefault(rank[code], names[code])
-        keys = np.repeat(rank[codes[firsts]] << POSITION_BITS, np.diff(firsts, append=len(codes)))
-        keys += pos
-        if (keys[1:] <= keys[:-1]).any():
+        bounds, descents = np.append(firsts, len(pos)), np.flatnonzero(pos[1:] <= pos[:-1]) + 1
+        if len(firsts) > len(ranks) or len(descents) > len(firsts) or not set(descents) <= set(firsts):
+            keys = np.repeat(rank[codes[firsts]] << POSITION_BITS, np.diff(bounds)) + pos
             order = np.argsort(keys, kind="stable")
-            keys = keys[order]
-            firsts = run_starts(keys)
-            keys, mc, cov = keys[firsts], np.add.reduceat(mc[order], firsts), np.add.reduceat(cov[order], firsts)
-        bounds = np.searchsorted(keys, np.arange(len(ranks) + 1) << POSITION_BITS)
-        keys &= 2**POSITION_BITS - 1
-        return cls(tuple(spelling.values()), bounds, keys, mc, cov)
+            firsts = run_starts(keys := keys[order])
+            bounds = np.searchsorted(keys[firsts], np.arange(len(ranks) + 1) << POSITION_BITS)
+            pos, mc, cov = pos[order[firsts]], np.add.reduceat(mc[order], firsts), np.add.reduceat(cov[order], firsts)
+        return cls(tuple(spelling.values()), bounds, pos.astype(np.int64, copy=False), mc, cov)
 
     @classmethod
     def join(cls, parts: Sequence["Sites"]) -> "Sites":

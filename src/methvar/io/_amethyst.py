@@ -15,9 +15,9 @@ from .._checks import listing
 from .._data import Data
 from .._files import StrPath
 from ..core.sites import POSITION_BITS, Sites, Unit, run_starts
-from ._call_counts import Source
 from ._call_plan import RegionSet, RegionSets, plan_features
 from ._call_reader import CellSites, make_reader, site_totals
+from ._call_sources import FileSource
 from ._calls import count_source
 from ._cells import CallFile, Cell, file_names, natural_key
 from ._sheet import check_files
@@ -83,7 +83,7 @@ def read_amethyst(
     obs = pd.DataFrame(
         {"barcode": [cell.name for cell in cells], "file": pd.Categorical([str(f[0]) for f in found])}, names
     )
-    source = Source(cells, obs, contexts, unit, partial(_read, contexts, unit), "amethyst")
+    source = FileSource(cells, obs, contexts, unit, "amethyst", partial(_read, contexts, unit))
     features = plan_features(
         regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
     )

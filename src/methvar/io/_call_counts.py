@@ -5,7 +5,7 @@ The shape, type and density of a result are known only after the last cell, so r
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from ..core.genome import check_shared_chroms, chrom_key
 from ..core.sites import Regions, Unit
 from ._call_plan import Features, Plan, Windows, window_table
 from ._call_reader import CellSites
+from ._call_sources import Source
 from ._cells import Cell, natural_key
 
 _CODEC = Zstd(1, checksum=True)
@@ -28,36 +29,21 @@ _ROOMY_ENTRIES = 2**22  # a result up to this size is dense int32, however empty
 _TRIAL_CELLS = 50  # regions that miss this many cells with calls will miss the rest
 
 
-class Source(NamedTuple):
-    """Cells, and the way to read each."""
-
-    cells: Sequence[Cell]
-    obs: pd.DataFrame
-    contexts: tuple[str, ...]
-    unit: Unit
-    read: Callable[[Cell], CellSites]
-    """It must pickle."""
-    options: str
-    """Whatever decides what `read` returns, besides the cell's files."""
-
-
 @dataclass(frozen=True)
 class RowCounter:
     """Count a cell into a row: a line of JSON that describes it, then each modality's compressed counts."""
 
-    read: Callable[[Cell], CellSites]
     unit: Unit
     plan: Plan
 
-    def __call__(self, cell: Cell) -> bytes:
-        found = self.read(cell)
+    def __call__(self, found: CellSites) -> bytes:
         counted = {context: self.plan.keep(sites).in_unit(self.unit) for context, sites in found.sites.items()}
         pieces, payloads = [], []
         for name, sites in product(self.plan.sets, counted.values()):
             segments = self.plan.count(name, sites)
             counts = np.concatenate([np.zeros((2, 0), np.int64), *segments.values()], axis=1)
             if (largest := int(counts.max(initial=0))) > np.iinfo(np.int32).max:
-                raise ValueError(f"{cell.files[0].path} has {largest:,} reads in one feature. Use smaller regions.")
+                raise ValueError(f"A cell has {largest:,} reads in one feature, too many to hold. Use smaller regions.")
             counts = counts.astype(np.min_scalar_type(largest))
             payloads.append(_CODEC.encode(counts.tobytes() or b"\0"))
             lengths = {chrom: values.shape[1] for chrom, values in segments.items()}

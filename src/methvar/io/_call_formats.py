@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mode
 
 import polars as pl
 
 from .._checks import listing
 from ..core.contexts import overlap, pattern
 
-_HEAD_BYTES = 8192
+_HEAD_LINES, _LONGEST_LINE = 50, 2**16
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 REMARK = r'(?i)^[\s"]*(#|track\s|browser\s|[,;\s"]*$)'
@@ -111,7 +112,8 @@ def recognise(path: Path, name: str | None = None) -> Format | None:
     """Return the layout of a file, or None if it has no rows. `name` is the format that the user states."""
     lines = _head(path)
     content = [at for at, line in enumerate(lines) if not re.match(REMARK, line)]
-    skip = next((at for at in content if _is_row(lines[at])), None)
+    usual = mode([len(_words(lines[at])) for at in content[len(content) // 2 :]] or [0])
+    skip = next((at for at in content if _is_row(lines[at], usual)), None)
     if skip is None:
         if not content or (len(content) == 1 and re.match(r'(?i)"?chr\w*\W+(pos|start|chr)', lines[content[0]])):
             return None
@@ -157,18 +159,15 @@ def _head(path: Path) -> list[str]:
                 raise EOFError("the end mark of bgzip is missing")
         if not magic and path.suffix == ".gz":
             raise EOFError("it has 0 bytes")
-        file.seek(0)
-        stream = gzip.GzipFile(fileobj=file) if magic[:2] == _BGZF_END[:2] else file
-        text, lines = b"", []
-        while more := stream.read(max(_HEAD_BYTES, len(text))):  # long preambles come before some tables
-            text += more
-            lines = text.decode("utf-8-sig", "replace").split("\n")
-            if len(lines) < 2 or sum(not re.match(REMARK, line) for line in lines[-20:]) > 10:
-                lines = lines[:-1] if stream.read(1) and len(lines) > 1 else lines
-                break
+    lines, content = [], 0
+    opener = gzip.open if magic[:2] == _BGZF_END[:2] else open
+    with intact(path), opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="\n") as text:
+        while content < _HEAD_LINES and (line := text.readline(_LONGEST_LINE)):
+            lines.append(line)
+            content += not re.match(REMARK, line)
     if any("\r" in line.strip() or "\0" in line for line in lines[:1]):
         raise NotCalls(f"{path} is not UTF-8 text with Unix or Windows line ends. Save it so, plain or gzipped.")
-    return [line.rstrip("\r") for line in lines]
+    return [line.rstrip("\r\n") for line in lines]
 
 
 def _fields(line: str, separator: str | None) -> list[str]:
@@ -183,10 +182,14 @@ def _has_position(line: str, separator: str) -> bool:
     return any(_NUMBER.fullmatch(field) for field in _fields(line, separator)[1:3])
 
 
-def _is_row(line: str) -> bool:
-    fields = re.split(r'[\s,;"]+', line.strip(' \t"'))
-    numbers = [bool(_NUMBER.fullmatch(field)) for field in fields[1:]]
-    return sum(numbers) >= 2 and (any(numbers[:2]) and ("\t" in line or 3 * sum(numbers) > len(numbers)))
+def _words(line: str) -> list[str]:
+    return re.findall(r'[^\s;"]+' if ";" in line else r'[^\s,"]+', line)
+
+
+def _is_row(line: str, usual_words: int) -> bool:
+    """Tell a row from a header or title. With tabs it may have any length, so that a damaged row is not passed over."""
+    numbers = [bool(_NUMBER.fullmatch(word)) for word in _words(line)[1:]]
+    return sum(numbers) >= 2 and any(numbers[:2]) and ("\t" in line.strip() or len(numbers) + 1 == usual_words)
 
 
 def _number(field: str) -> float:

@@ -1,5 +1,6 @@
 """Turn one cell's files into its sites in each context."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -117,7 +118,7 @@ class _Calls:
         self.minus = rows["strand"].is_in(["-", "R", "G"]).to_numpy() if "strand" in rows else None
         self.label: np.ndarray | None = None
         self.patterns = [ANY]
-        self.nome = layout.nome or "nome" in file.path.name.lower()
+        self.nome = layout.nome or bool(re.search(r"(?i)(?<![a-z])nome", file.path.name))
         stated = file.context or layout.context
         if layout.describe:
             roles = [role for role in ("kind", "bases", "code") if role in rows]
@@ -147,10 +148,8 @@ class _Calls:
     def tells(self, name: str) -> bool:
         """Tell whether the labels are fine enough to pick out a context."""
         wanted = context_pattern(name)
-        unsure = [overlap(found, wanted) and not within(found, wanted) for found in self.patterns]
-        if self.label is None or not any(unsure):
-            return not any(unsure)
-        return bool(np.array(unsure)[self.label].mean() < 0.01) or any(within(p, wanted) for p in self.patterns)
+        unsure = any(overlap(found, wanted) and not within(found, wanted) for found in self.patterns)
+        return not unsure or any(within(found, wanted) for found in self.patterns)
 
     def sites(self, name: str) -> Sites:
         """Return the sites of a context."""

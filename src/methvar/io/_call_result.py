@@ -8,10 +8,9 @@ from typing import Any
 import pandas as pd
 
 from .._data import Data
-from .._logging import progress
-from .._parallel import ordered_map
-from ._call_counts import Modality, RowCounter, Source, Survey
+from ._call_counts import Modality, RowCounter, Survey
 from ._call_plan import Features
+from ._call_sources import Source
 from ._matrix import count_data
 
 _ROWS_IN_MEMORY = 2**24
@@ -20,10 +19,8 @@ _ROWS_IN_MEMORY = 2**24
 def count_in_memory(source: Source, features: Features, uns: Mapping[str, Any], n_jobs: int | None) -> Data:
     """Return the counts, holding little besides them."""
     survey, sizes = Survey(source, features), []
-    counter = RowCounter(source.read, source.unit, features.plan)
     with SpooledTemporaryFile(_ROWS_IN_MEMORY) as spool:
-        rows = ordered_map(counter, source.cells, n_jobs=n_jobs, distribute=True)
-        for row in progress(rows, "Reading cells", total=len(source.cells)):
+        for row in source.rows(RowCounter(source.unit, features.plan), n_jobs):
             survey.add(row)
             sizes.append(spool.write(row))
         obs, modalities = survey.finish()

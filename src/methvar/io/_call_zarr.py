@@ -19,16 +19,17 @@ from .._logging import logger, progress
 from .._optional import require
 from .._parallel import ordered_map, thread_count
 from ..core.counts import TILE_ROWS
-from ._call_counts import Matrix, RowCounter, Source, Survey
+from ._call_counts import Matrix, RowCounter, Survey
 from ._call_plan import Features
 from ._call_result import build
-from ._cells import Cell
-from ._resume import fingerprint, write_parts
+from ._call_sources import Source
+from ._resume import fingerprint
 
 FORMAT_VERSION = 1
 _LAYERS = ("mc", "cov")
 _BLOCK_BYTES = 2**27  # whole rows of both layers, held by each of a few writers
 _WRITERS = 4
+_SAMPLE_CELLS = 8
 _CHUNK_ENTRIES = 2**22
 
 
@@ -47,16 +48,15 @@ def count_to_zarr(source: Source, features: Features, uns: Mapping[str, Any], ou
         logger.info("%s is already complete.", out)
         return read_zarr(out)
 
-    write = partial(_write_row, RowCounter(source.read, source.unit, features.plan))
-    count = partial(write_parts, write, folder=work / "cells", options=options, n_jobs=n_jobs)
-    _check_space(list(count(source.cells[:: -(-len(source.cells) // 5)])), len(source.cells), work)
     survey, parts = Survey(source, features), []
-    for part in count(source.cells):
+    for part in source.parts(RowCounter(source.unit, features.plan), work / "cells", options, n_jobs):
         with _undamaged(part), part.open("rb") as file:
             row = file.readline()
             row.index(b"\n")
         survey.add(row)
         parts.append(part)
+        if len(parts) == min(_SAMPLE_CELLS, len(source.cells)):
+            _check_space(parts, len(source.cells), work)
     obs, modalities = survey.finish()
 
     shutil.rmtree(staging := work / "staging", ignore_errors=True)
@@ -142,10 +142,6 @@ def _mark(path: Path) -> Any:
         return zarr.open_group(path, mode="r").attrs.get("methvar", {})
     except (OSError, ValueError) as error:
         raise ValueError(f"{path} exists, but is not a zarr store. Check the path.") from error
-
-
-def _write_row(counter: RowCounter, cell: Cell, path: Path) -> None:
-    path.write_bytes(counter(cell))
 
 
 def _check_space(sample: Sequence[Path], n_cells: int, work: Path) -> None:

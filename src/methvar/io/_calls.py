@@ -1,6 +1,7 @@
 """Per-cell methylation calls to a count matrix."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,13 @@ from .._data import Data, record
 from .._files import StrPath
 from .._logging import timed
 from ..core.sites import Unit
-from ._call_counts import Source
 from ._call_plan import Features, RegionSet, RegionSets, plan_features
 from ._call_reader import make_reader
 from ._call_result import count_in_memory
+from ._call_sources import FileSource, Source, store_source
 from ._call_zarr import count_to_zarr
 from ._cells import Files, resolve_cells
+from ._site_store import is_site_store, unfinished
 
 
 def read_calls(
@@ -118,9 +120,13 @@ def read_calls(
         "spike_in": spike_in,
     }
     reader = make_reader(context=context, **parsing)
-    cells, obs = resolve_cells(files, file_context=file_context)
-    reader.check(cells)
-    source = Source(cells, obs, reader.contexts, unit, reader.read, repr(reader))
+    source: Source
+    if isinstance(files, str | PathLike) and (is_site_store(files) or unfinished(Path(files).absolute()).exists()):
+        source = store_source(files, reader, file_context)
+    else:
+        cells, obs = resolve_cells(files, file_context=file_context)
+        reader.check(cells)
+        source = FileSource(cells, obs, reader.contexts, unit, repr(reader), reader.read)
     features = plan_features(
         regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
     )

@@ -40,6 +40,7 @@ _BEGINNING = re.compile(r"^(allc_|(Non_CpG|CpG|CHG|CHH)_context_)")
 _CONTEXT = re.compile(r"(?:^|[._-])((?i:non_cpg|cpg|gpc|chg|chh)|CX)(?=[._-]|$)")
 _SHORT_CONTEXT = re.compile(r"[._-](CG|CH|GCH|HCG|WCG)(?=\.|$)")
 _FOLDER = re.compile(r"(?i:(cpg|gpc|chg|chh)(_level|_calls)?)|(CG|CH|CX|acc)|met")
+_ASIDE = re.compile(r"(?i)(readme|source|cells|samples|(sample[_-]?)?sheet|metadata|regions)\.(txt|tsv|csv|bed)$")
 _MEANING = {"NON_CPG": "CH", "CX": "any", "HCG": "CG", "WCG": "CG", "ACC": "GpC"}
 
 
@@ -135,19 +136,10 @@ def _call_files(paths: Iterable[Path], root: Path | None = None) -> list[Path]:
     found = []
     for ending, group in by_ending.items():
         if re.search(f"(?i){_OWN_SUFFIXES}", ending) or any(map(_has_calls, group)):
-            found += [path for path in group if ending not in (".tsv", ".csv", ".txt") or not _is_aside(path)]
+            found += [path for path in group if not _ASIDE.match(path.name) or _has_calls(path)]
         else:
             logger.warning("Left out files that hold no calls with counts: %s.", listing(path.name for path in group))
     return found
-
-
-def _is_aside(path: Path) -> bool:
-    """Tell a sample sheet or a note from the calls beside it."""
-    return (
-        path.suffix != ".gz"
-        and bool(re.search(r"(?i)readme|source|sheet|samples|cells|metadata", path.name))
-        and (not _has_calls(path))
-    )
 
 
 def _has_calls(path: Path) -> bool:

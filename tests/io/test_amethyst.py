@@ -1,0 +1,55 @@
+import h5py
+import numpy as np
+import pytest
+from call_files import Call, counts, edge_regions, expected, random_calls, regions_of
+
+import methvar as mv
+
+CALLS = [random_calls(seed) for seed in range(3)]
+REGIONS = edge_regions(CALLS[0])
+
+
+def write(path, cells, *, old=False):
+    order = ["chr", "pos", "c", "t"] if old else ["t", "c", "chr", "pos"]
+    with h5py.File(path, "w") as file:
+        for name, calls in cells.items():
+            rows = [{"chr": c.chrom, "pos": c.pos + 1, "c": c.m, "t": c.u} for c in calls]
+            fields = [(field, "S10" if field == "chr" else np.int32) for field in order]
+            file[name if old else f"{name}/1"] = np.array([tuple(map(row.get, order)) for row in rows], fields)
+    return path
+
+
+@pytest.mark.parametrize("unit", ["sites", "reads"])
+def test_both_layouts_and_repeated_barcodes(tmp_path, unit):
+    first = write(tmp_path / "a.h5", {"CG/AA": CALLS[0], "CG/CC": CALLS[1][::-1]})
+    second = write(tmp_path / "b.h5", {"CG/AA": CALLS[2]}, old=True)
+    adata = mv.io.read_amethyst([first, second], regions=REGIONS, unit=unit)
+    assert list(adata.obs_names) == ["a_AA", "CC", "b_AA"]
+    assert [counts(adata, at) for at in range(3)] == [expected(calls, REGIONS, unit) for calls in CALLS]
+
+
+def test_contexts(tmp_path):
+    path = write(tmp_path / "a.h5", {"CG/AA": CALLS[0], "CG/CC": CALLS[1], "CH/AA": CALLS[2]})
+    with pytest.warns(UserWarning, match="no calls in CH.*CC"):
+        mdata = mv.io.read_amethyst(path, window=100, context=["CG", "CH"], out=tmp_path / "counts.zarr")
+    assert counts(mdata["CH"]) == expected(CALLS[2], mdata["CH"].var)
+    with pytest.raises(ValueError, match="no calls in the context GpC"):
+        mv.io.read_amethyst(path, window=100, context="GpC")
+
+
+def test_bad_files(tmp_path):
+    path = write(tmp_path / "a.h5", {"CG/AA": [Call("chr1", 5, -1, 2)]})
+    with pytest.raises(ValueError, match=r"a.h5, /CG/AA"):
+        mv.io.read_amethyst(path, window=100)
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(ValueError, match=r"a.h5 is not HDF5, or is truncated"):
+        mv.io.read_amethyst(path, window=100)
+
+
+def test_real_file(data_dir):
+    path = data_dir / "formats" / "amethyst_h5" / "test.h5"
+    with h5py.File(path) as file:
+        calls = [Call(r["chr"].decode(), r["pos"] - 1, r["c"], r["t"]) for r in file["CHH/test/1"][()]]
+    regions = regions_of(*[(c.chrom, c.pos + shift, c.pos + shift + 1) for c in calls for shift in (-1, 0, 1)])
+    adata = mv.io.read_amethyst(path, regions=regions, context="CHH", unit="reads")
+    assert counts(adata) == expected(calls, regions, "reads")

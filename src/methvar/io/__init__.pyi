@@ -1,5 +1,6 @@
 from ._amethyst import read_amethyst as read_amethyst
 from ._bedgraph import write_bedgraph as write_bedgraph
+from ._call_zarr import read_zarr as read_zarr
 from ._calls import read_calls as read_calls
 from ._import_calls import import_calls as import_calls
 from ._mcds import read_mcds as read_mcds

@@ -15,6 +15,7 @@ def filter(
     min_cells: int | None = None,
     min_mean: float | None = None,
     max_mean: float | None = None,
+    subset: bool = True,
     mod: str | None = None,
     copy: bool = False,
 ) -> "Data | None":
@@ -33,6 +34,8 @@ def filter(
     min_mean, max_mean
         Features whose mean rate lies outside stay, but :func:`methvar.tl.fit` skips them. By default 0.1 and 0.9 for
         CG, and no bounds for other contexts.
+    subset
+        If False, features in too few cells are flagged like those outside the bounds, and nothing is dropped.
     mod
         The modality of a MuData.
     copy
@@ -41,7 +44,7 @@ def filter(
     Returns
     -------
     ``var["pass_filter"]``
-        Whether the mean is within the bounds.
+        Whether the feature passes the rules.
     ``var["n_cells"]``, ``["mean_cov"]``, ``["mean_rate"]``
         Over the observed entries.
     ``var["low_coverage"]``
@@ -100,12 +103,14 @@ def filter(
     }
     logger.info(
         f"Filter: {{:,}} entries under {min_cov} counts read as unobserved; {{:,}} features in under {min_cells} cells "
-        f"dropped; {{:,}} with a mean outside {min_mean:g}-{max_mean:g} flagged; {{:,}} below the advised {advised} sites "
+        f"{'dropped' if subset else 'flagged'}; {{:,}} with a mean outside {min_mean:g}-{max_mean:g} flagged; {{:,}} below the advised {advised} sites "
         "per cell, of {:,} that pass".format(*report.values())
     )
     var = {"n_cells": sums.feature_cells, "mean_cov": mean_cov, "mean_rate": mean_rate}
     var |= {"low_coverage": low_coverage, "pass_filter": passed}
     params = {"min_cov": min_cov, "min_cells": min_cells, "min_mean": min_mean, "max_mean": max_mean}
+    params["subset"] = subset
     result = store(data, mod, copy=copy, var=var, uns={"filter": record(params, advised_cov=advised, **report)})
-    keep_features(data if result is None else result, mod, keep)
+    if subset:
+        keep_features(data if result is None else result, mod, keep)
     return result

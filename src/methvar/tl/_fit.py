@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 from anndata import AnnData
@@ -143,19 +144,20 @@ def fit(
 
     mu, gamma = expit(result.median[:, [LEVEL, DISPERSION]].T)
     diagnostics = dict(result.diagnostics)
-    columns = {"mu": mu, "gamma": gamma, "epsilon": result.median[:, EPSILON]}
-    columns |= {"mu_sd": result.sd(LEVEL, expit), "gamma_sd": result.sd(DISPERSION, expit)}
-    columns |= {"epsilon_sd": result.sd(EPSILON), "r_hat": None, "ess": None, **diagnostics.pop("per_feature", {})}
+    columns = {
+        "mu": mu,
+        "gamma": gamma,
+        "epsilon": result.median[:, EPSILON],
+        "mu_sd": result.sd(LEVEL, expit),
+        "gamma_sd": result.sd(DISPERSION, expit),
+        "epsilon_sd": result.sd(EPSILON),
+        "informative": (start.cells > 1) & (hits > 0) & (misses > 0),
+        **diagnostics.pop("per_feature", {"r_hat": None, "ess": None}),
+    }
     matrices = {"median": result.median, "covariance": result.covariance, "draws": result.draws}
-    var, varm = (
-        {name(key): None if value is None else spread(value, features, adata.n_vars) for key, value in values.items()}
-        for name, values in (
-            (lambda key: result_column(key, key_added, "fit"), columns),
-            (f"{key_added}_".__add__, matrices),
-        )
-    )
-    informative = features[(start.cells > 1) & (hits > 0) & (misses > 0)]
-    var[result_column("informative", key_added, "fit")] = np.isin(np.arange(adata.n_vars), informative)
+    place = partial(spread, features=features, n_vars=adata.n_vars)
+    var = {result_column(name, key_added, "fit"): place(values) for name, values in columns.items()}
+    varm = {f"{key_added}_{name}": place(values) for name, values in matrices.items()}
     if offsets is None:
         diagnostics["global_level_share"] = share = global_level_share(halves, everywhere, mu, gamma)
         logger.info("Cells' global levels explain about %.0f%% of the variation between cells", 100 * share)

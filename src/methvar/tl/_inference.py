@@ -55,9 +55,12 @@ class Inference:
         return result
 
 
-def spread(values: np.ndarray, features: np.ndarray, n_vars: int) -> np.ndarray:
-    """Place the fitted features' values among all features, with NaN for the rest."""
-    result = np.full((n_vars, *values.shape[1:]), np.nan, np.result_type(values, np.float32))
+def spread(values: np.ndarray | None, features: np.ndarray, n_vars: int) -> Any:
+    """Place the fitted features' values among all features, with NaN or False for the rest. None stays None."""
+    if values is None:
+        return None
+    blank = np.array(False) if values.dtype == bool else np.array(np.nan, np.result_type(values, np.float32))
+    result = np.full((n_vars, *values.shape[1:]), blank)
     result[features] = values
     return result
 

@@ -1,0 +1,38 @@
+"""The ``methvar`` command."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, Parameter
+
+from .._logging import logger
+from .._version import __version__
+from ._peaks import peaks
+from ._run import demo, run
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one message and status 1."""
+    app = App(
+        name="methvar",
+        help="Cell-to-cell variability of DNA methylation, and m6A peak clusters.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_none",
+    )
+    for command in (run, demo, peaks):
+        app.command(command)
+    handler, level = logging.StreamHandler(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
+            app(arguments)
+    except (ValueError, OSError, ImportError) as error:
+        sys.exit(f"Error: {error}")
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,82 @@
+"""The options of ``methvar run``, in the groups that its help shows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)]
+
+
+@Parameter(name="*", group="Reading")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to get counts from the input."""
+
+    regions: Path | None = None
+    """Count calls in these regions: a BED file, or a GTF for its promoters."""
+    window: int | None = None
+    """Count calls in windows this many bases wide."""
+    step: int | None = None
+    """The distance between the starts of windows."""
+    format: str | None = None
+    """The format of the calls, where a file does not settle it."""
+    context: str | None = None
+    """CG (the default), CH, CHG, CHH or GpC."""
+    unit: Literal["sites", "reads"] = "sites"
+    """What to count."""
+    pool_strands: bool = False
+    """Treat the two cytosines of a CpG as one site."""
+    blacklist: Path | None = None
+    """A BED file of regions whose sites are not counted."""
+    exclude_chroms: Names = ()
+    """Chromosomes to leave out."""
+    fasta: Path | None = None
+    """The genome. It checks the contexts of calls, and adds CpG density."""
+    gtf: Path | None = None
+    """Genes, to name each feature's nearest."""
+    columns: Annotated[tuple[str, str, str, str] | None, Parameter(show_default=False)] = None
+    """A long table's columns of features, cells, methylated counts and total counts, unless it has scMET's layout."""
+    cells: Path | None = None
+    """A table of annotations, with the cells' names in its first column."""
+    mod: str | None = None
+    """The modality of an h5mu file, or the region set of an MCDS."""
+
+    @property
+    def discovers(self) -> bool:
+        """Whether no features are given."""
+        return self.regions is None and self.window is None
+
+
+@Parameter(name="*", group="Analysis")
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """What to do with the counts."""
+
+    min_cov: int = 3
+    """Treat entries with fewer counts as unobserved."""
+    min_cells: int | None = None
+    """Fit only features seen in this many cells; by default 15, or half the cells if that is fewer."""
+    min_mean: float | None = None
+    """Fit only features with at least this mean rate; by default 0.1 for CG."""
+    max_mean: float | None = None
+    """Fit only features with at most this mean rate; by default 0.9 for CG."""
+    covariates: Names = ()
+    """Columns of features that predict the mean, such as cpg_density."""
+    trend_key: str | None = None
+    """A column of features' classes, each with its own trend."""
+    batch_key: str | None = None
+    """A column of cells' batches, whose differences are not counted."""
+    efdr: float = 0.1
+    """The expected false discovery rate of highly variable features."""
+    n_top: int | None = None
+    """Call this many highly variable features, whatever the EFDR."""
+    resolution: float = 0.5
+    """Higher gives more Leiden clusters."""
+    groupby: str | None = None
+    """A column of cells' groups, to test for differences in mean and variability."""
+    reference: str = "rest"
+    """The group to compare the others with."""
+    replicate_key: str | None = None
+    """A column of donors or embryos, the unit of replication."""

@@ -1,0 +1,104 @@
+"""Whether a fit has converged, and how close it comes to a known truth."""
+
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from .._checks import check_choice
+from .._data import Data, column, modality, stored
+from ._common import BLACK, axes, palette, points
+from ._fitted import AXIS_LABELS, estimate, legend, scale_axes
+
+
+def convergence(adata: Data, *, key: str = "fit", mod: str | None = None, ax: Axes | None = None) -> Axes:
+    """Plot the ELBO's distance from its best value at each step or, after NUTS, each chain of ``s_gamma``.
+
+    Parameters
+    ----------
+    adata
+        Data after :func:`methvar.tl.fit`.
+    key
+        The `key_added` of the fit.
+    mod
+        The modality of a MuData.
+    ax
+        Axes to draw on.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate()
+    >>> mv.tl.fit(adata)
+    >>> ax = mv.pl.convergence(adata)
+    """
+    fit = stored(modality(adata, mod), key, step="tl.fit")
+    if fit["params"]["method"] == "mle":
+        raise ValueError(f"Maximum likelihood keeps no trace. See `uns[{key!r}]['converged']`.")
+    ax, verdict = axes(ax), "Converged" if fit["converged"] else "Not converged"
+    if fit["params"]["method"] == "nuts":
+        for chain, color in zip(fit["s_gamma_draws"], palette(len(fit["s_gamma_draws"])), strict=True):
+            ax.plot(chain, color=color, linewidth=0.5, alpha=0.7)
+        title = f"{verdict}: R-hat up to {fit['r_hat_max']:.3f}, {fit['divergences']} divergences"
+        ax.set(xlabel="Draw", ylabel=r"$s_\gamma$")
+    else:
+        elbo, title = np.asarray(fit["elbo"]), f"{verdict} after {fit['n_steps']} steps"
+        ax.plot(np.arange(1, len(elbo) + 1), elbo.max() - elbo, ".-", color=BLACK)
+        ax.set_yscale("symlog", linthresh=0.1)
+        ax.set(xlabel="Step", ylabel="ELBO below its best", ylim=(-0.01, None))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_title(title, fontsize=10)
+    return ax
+
+
+def estimated_vs_true(
+    adata: Data,
+    *,
+    parameter: Literal["mu", "gamma", "epsilon"] = "gamma",
+    truth: str | None = None,
+    key: str = "fit",
+    mod: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot estimates against the values that were simulated.
+
+    Parameters
+    ----------
+    adata
+        Data after :func:`methvar.tl.fit`.
+    parameter
+        The estimate to draw.
+    truth
+        The ``var`` column to compare with; by default ``true_<parameter>``, which the simulators write.
+    key
+        The `key_added` of the fit.
+    mod
+        The modality of a MuData.
+    ax
+        Axes to draw on.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate()
+    >>> mv.tl.fit(adata)
+    >>> ax = mv.pl.estimated_vs_true(adata, parameter="mu")
+    """
+    adata = modality(adata, mod)
+    check_choice("parameter", parameter, AXIS_LABELS)
+    estimated = estimate(adata, key, parameter)
+    true = column(adata, "var", truth or f"true_{parameter}", argument="truth").to_numpy(float)
+    ax, ends = axes(ax), [np.nanmin([true, estimated]), np.nanmax([true, estimated])]
+    points(ax, true, estimated)
+    ax.plot(
+        ends,
+        ends,
+        color=BLACK,
+        linewidth=0.8,
+        label=f"Equality (RMS error {np.nanmean((true - estimated) ** 2) ** 0.5:.2g})",
+    )
+    scale_axes(ax, adata, parameter, parameter)
+    ax.set(xlabel=f"{AXIS_LABELS[parameter]}, true", ylabel=f"{AXIS_LABELS[parameter]}, estimated")
+    legend(ax)
+    return ax

@@ -1,0 +1,90 @@
+"""Overdispersion against the mean, before and after the trend is removed."""
+
+from collections.abc import Sequence
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .._data import Data, modality
+from ._common import BLACK, axes, palette
+from ._fitted import draw_features, estimate, label_features, legend, scale_axes, selections
+
+
+def mean_overdispersion(
+    adata: Data,
+    *,
+    labels: int | Sequence[str] = 0,
+    label_key: str | None = None,
+    key: str = "fit",
+    mod: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot gamma against mu, with each class's trend and any called features in colour.
+
+    Parameters
+    ----------
+    adata
+        Data after :func:`methvar.tl.fit`.
+    labels
+        How many of the most variable features to label, or their names.
+    label_key
+        The ``var`` column of labels; by default ``gene``, if it is there.
+    key
+        The `key_added` of the fit.
+    mod
+        The modality of a MuData.
+    ax
+        Axes to draw on.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate()
+    >>> mv.tl.fit(adata)
+    >>> ax = mv.pl.mean_overdispersion(adata)
+    """
+    adata = modality(adata, mod)
+    ax = _against_mean(adata, "gamma", labels, label_key, key, ax)
+    fit = adata.uns[key]
+    names, colors = (["Trend"], [BLACK]) if len(fit["classes"]) == 1 else (fit["classes"], palette(len(fit["classes"])))
+    for x, y, name, color in zip(fit["trend_x"], fit["trend_y"], names, colors, strict=True):
+        ax.plot(x, y, color=color, label=name)
+    legend(ax)
+    return ax
+
+
+def residual_overdispersion(
+    adata: Data,
+    *,
+    labels: int | Sequence[str] = 0,
+    label_key: str | None = None,
+    key: str = "fit",
+    mod: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot epsilon against mu, which should show no trend, with any called features in colour.
+
+    The options are those of :func:`methvar.pl.mean_overdispersion`.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate()
+    >>> mv.tl.fit(adata)
+    >>> ax = mv.pl.residual_overdispersion(adata, labels=3)
+    """
+    ax = _against_mean(modality(adata, mod), "epsilon", labels, label_key, key, ax)
+    ax.axhline(0, color=BLACK, linewidth=0.8)
+    legend(ax)
+    return ax
+
+
+def _against_mean(
+    adata: AnnData, parameter: str, labels: int | Sequence[str], label_key: str | None, key: str, ax: Axes | None
+) -> Axes:
+    x, y, chosen = estimate(adata, key, "mu"), estimate(adata, key, parameter), selections(adata, key)
+    ax = axes(ax)
+    draw_features(ax, x, y, chosen)
+    scale_axes(ax, adata, "mu", parameter)
+    label_features(ax, adata, x, y, chosen[0].rank if chosen else -estimate(adata, key, "epsilon"), labels, label_key)
+    return ax

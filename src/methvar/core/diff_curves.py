@@ -1,0 +1,130 @@
+"""Each feature's likelihood in its level and in its epsilon, the other integrated out, on a grid of its own.
+
+A grid shared by all features cannot serve both three cells, whose likelihood is wide and skewed, and thousands of
+deeply covered ones. So each feature's grid is centred on its mode and scaled to its curvature.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .gaussian import Symmetric
+from .likelihood import BetaBinomial
+from .model import padded
+from .problem import Design, Priors, Problem
+from .summary import Summary, moments
+from .svi import block_size, fit_svi
+from .trend import Basis
+
+_STEPS = np.arange(-4, 5) / 2.6
+NODES = 2.6 * np.sinh(_STEPS)
+"""In posterior standard deviations: one apart at the centre, and reaching almost six."""
+
+# Leaves room on the grid for the changed features of a group whose other features hug the trend.
+_NARROWEST_EPSILON_PRIOR = 0.6
+_MOST_NEWTON_STEPS = 10
+_MOST_TREND_STEPS = 30
+
+
+class Curves(NamedTuple):
+    """Log-likelihoods, features x nodes, at ``centre + scale * NODES``, and the posterior mean."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    values: np.ndarray
+    mean: np.ndarray
+
+
+class _Prior(NamedTuple):
+    level: Any
+    span: Any
+    trend_weights: Any
+    covariates: Any
+
+
+@dataclass(frozen=True)
+class Trend:
+    """One group's global parameters."""
+
+    basis: Basis
+    spans: np.ndarray
+    weights: np.ndarray
+    s_mu: float
+    s_gamma: float
+
+    @classmethod
+    def fit(cls, summary: Summary, design: Design, basis: Basis, priors: Priors) -> "Trend":
+        """Fit the scMET model to a sample of features. The global parameters settle long before the last feature."""
+        problem = Problem.of(BetaBinomial.of(summary), moments(summary), design, basis, priors)
+        fit = fit_svi(problem, max_steps=_MOST_TREND_STEPS)
+        return cls(basis, problem.spans, fit.weights, priors.s_mu, fit.s_gamma)
+
+    def prior(self, design: Design) -> _Prior:
+        """Spell the parameters out for each feature."""
+        ends = [design.mean.shape[1], len(self.weights) - design.dispersion.shape[1]]
+        w_mu, w_trend, w_covariates = np.split(self.weights, ends)
+        w_trend = w_trend.reshape(len(self.spans), -1)[design.classes]
+        return _Prior(design.mean @ w_mu, self.spans[design.classes], w_trend, design.dispersion @ w_covariates)
+
+    def at(self, level: np.ndarray, design: Design) -> np.ndarray:
+        """Return the logit overdispersion that is expected at these levels."""
+        return _trend(self.basis, self.prior(design), level)
+
+    def curves(self, summary: Summary, design: Design) -> tuple[Curves, Curves]:
+        """Return the curves of the level and of epsilon, for a summary of one group."""
+        level, dispersion, cells = moments(summary)
+        prior, likelihood = self.prior(design), BetaBinomial.of(summary)
+        sd = np.array([[self.s_mu], [max(self.s_gamma, _NARROWEST_EPSILON_PRIOR)]])
+        scale = (sd**-2 + cells / np.array([[1], [6]])) ** -0.5
+        level = np.where(cells > 0, level, prior.level)
+        epsilon = np.clip(dispersion - _trend(self.basis, prior, level), -2, 2) * (1 - (scale[1] / sd[1]) ** 2)
+        centre, pieces = np.stack([level, epsilon]), []
+        for at, _ in padded(len(level), block_size()):
+            block = likelihood.take(at), _Prior(*(part[at] for part in prior)), sd, centre[:, at], scale[:, at]
+            with jax.enable_x64(True):
+                pieces.append(jax.device_get(_curves(*block, self.basis)))
+        parts = [np.concatenate(part, axis=1)[:, : len(level)] for part in zip(*pieces, strict=True)]
+        return Curves(*(part[0] for part in parts)), Curves(*(part[1] for part in parts))
+
+
+def _trend(basis: Basis, prior: _Prior, level: Any) -> Any:
+    return (basis(level, prior.span) * prior.trend_weights).sum(axis=-1) + prior.covariates
+
+
+@partial(jax.jit, static_argnames="basis")
+def _curves(likelihood: BetaBinomial, prior: _Prior, sd: Any, centre: Any, scale: Any, basis: Basis) -> tuple[Any, ...]:
+    prior_centre = jnp.stack([prior.level, jnp.zeros_like(prior.level)])
+
+    def surface(centre: Any, scale: Any, nodes: np.ndarray) -> tuple[Any, Any, Any]:
+        """Return the log posterior as levels x epsilons x features, with the axes' points and log priors."""
+        points = centre + scale * nodes[:, None, None]
+        log_prior = -0.5 * ((points - prior_centre) / sd) ** 2
+        dispersion = _trend(basis, prior, points[:, 0])[:, None] + points[:, 1]
+        log_likelihood = jax.vmap(jax.vmap(likelihood.log_prob, (None, 0)))(points[:, 0], dispersion)
+        return log_likelihood + log_prior[:, None, 0] + log_prior[:, 1], points, log_prior
+
+    def newton(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        centre, scale, step, _ = state
+        f = surface(centre, scale, np.arange(-1.0, 2))[0]
+        twist = (f[2, 0] + f[0, 2] - f[0, 0] - f[2, 2]) / 4
+        curvature = Symmetric(2 * f[1, 1] - f[0, 1] - f[2, 1], twist, 2 * f[1, 1] - f[1, 0] - f[1, 2])
+        covariance = curvature.floored(0.25).inverse()
+        move = scale * jnp.stack(covariance.times((f[2, 1] - f[0, 1]) / 2, (f[1, 2] - f[1, 0]) / 2))
+        new_scale = jnp.minimum(scale * jnp.sqrt(jnp.stack([covariance.aa, covariance.ee])), 1.2 * sd)
+        unsettled = (jnp.abs(move) > 1.5 * new_scale) | (jnp.abs(jnp.log(new_scale / scale)) > 0.69)
+        longest = jnp.maximum(jnp.abs(move).max(axis=0) * (1 + step / 4), 1)
+        return centre + move / longest, new_scale, step + 1, unsettled.any()
+
+    centre, scale, _, _ = jax.lax.while_loop(
+        lambda state: state[3] & (state[2] < _MOST_NEWTON_STEPS), newton, (centre, scale, 0, True)
+    )
+    log_posterior, points, log_prior = surface(centre, scale, NODES)
+    widths = np.cosh(_STEPS)[:, None]
+    density = jnp.exp(jnp.maximum(log_posterior - log_posterior.max(axis=(0, 1)), -300))
+    marginal = jnp.stack([(density * widths).sum(axis=1), (density * widths[:, None]).sum(axis=0)], axis=1)
+    mass = marginal * widths[:, None]
+    return centre, scale, (jnp.log(marginal) - log_prior).transpose(1, 2, 0), (mass * points).sum(0) / mass.sum(0)

@@ -1,0 +1,141 @@
+"""From the curves of a comparison's units, in one parameter, to the likelihood of the difference between its sides."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from .diff_curves import Curves
+from .diff_lattice import LAGS, POINTS, Product, bump, difference, on_lattice
+from .diff_plan import Unit
+from .diff_prior import Estimate, locate, mixture_weights
+
+SPREADS = (0.04, 0.12, 0.25, 0.4, 0.65, 1.1, 2.0)
+"""The standard deviations between replicates that a feature may have."""
+
+BROAD = bump(LAGS, 2.5)
+_LEARNING_FEATURES = 2048
+
+
+@cache
+def _blur(sd: float) -> np.ndarray:
+    return bump(POINTS - POINTS[:, None], sd).T
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """How the units of a comparison combine in one parameter."""
+
+    units: list[Unit]
+    sd: float
+    """Of the value that the sides share, between features."""
+    offsets: np.ndarray
+    """Each unit's genome-wide level."""
+    errors: np.ndarray
+    spreads: dict[bool, dict[float, float]]
+    """For paired and for unpaired units, the share of features with each spread between replicates."""
+
+    @classmethod
+    def learn(cls, units: list[Unit], curves: list[Curves], origin: np.ndarray, sd: float) -> "Contrast":
+        """Learn the units' genome-wide levels, then the spreads, from curves that lie around `origin`."""
+        sample = slice(None, None, -(-len(origin) // _LEARNING_FEATURES))
+        curves, origin = [Curves(*(part[sample] for part in unit)) for unit in curves], origin[sample]
+        anchor = int(np.argmin([unit.scale.mean() for unit in curves]))
+        base = np.mean(curves[anchor].mean - origin)
+        target, found = on_lattice(curves[anchor], origin + base), np.zeros((len(units), 2))
+        for index in set(range(len(units))) - {anchor}:
+            # The midpoint moves with the unit's level, and a prior that lagged behind would pull on the estimate.
+            midway = np.full(len(origin), (np.mean(curves[index].mean - origin) - base) / 2)
+            found[index] = locate(difference(on_lattice(curves[index], origin + base), target, midway, sd))
+        result = cls(units, sd, base + found[:, 0], found[:, 1], {False: {0.0: 1.0}})
+        if len(units) == 2:
+            return result
+
+        lattices, centre = result._lay_out(curves, origin)
+        spreads = {}
+        for paired in {unit.paired for unit in units}:
+            weights = np.full(len(SPREADS), 1 / len(SPREADS))
+            if sum(unit.paired == paired for unit in units) > 2:
+                products = (result._given(lattices, centre, paired, spread) for spread in SPREADS)
+                evidence = np.column_stack([np.log(one.values @ BROAD) + one.log_scale[:, 0] for one in products])
+                weights = mixture_weights(np.exp(evidence - evidence.max(axis=1, keepdims=True)), weights)
+            spreads[paired] = dict(zip(SPREADS, weights, strict=True))
+        return replace(result, spreads=spreads)
+
+    def likelihood(self, curves: list[Curves], origin: np.ndarray) -> np.ndarray:
+        """Return the likelihood of the difference at `LAGS`, net of the units' genome-wide levels."""
+        lattices, centre = self._lay_out(curves, origin)
+        result = Product()
+        for paired, shares in self.spreads.items():
+            products = [self._given(lattices, centre, paired, spread) for spread in shares]
+            top = np.max([one.log_scale for one in products], axis=0)
+            weights = [
+                share * np.exp(one.log_scale - top) for share, one in zip(shares.values(), products, strict=True)
+            ]
+            result.times(sum(weight * one.values for weight, one in zip(weights, products, strict=True)))
+        return result.values + 1e-100
+
+    def shift(self, sizes: np.ndarray, noise: Estimate) -> list[Estimate]:
+        """Estimate the genome-wide difference from units of these `sizes`, given the `noise` of sampling cells.
+
+        Donors are the replicates if there are any. Paired and unpaired ones then give an estimate each.
+        """
+        side, stratum, paired, donor = np.array([unit[:4] for unit in self.units]).T
+        if donor[0] < 0:
+            value, _, _ = _side_effect(self.offsets, sizes, side, stratum)
+            return [Estimate(value, float(np.hypot(noise.error, np.median(self.errors[self.errors > 0]))), noise.df)]
+        # Few cells make a donor's level noisy, but no number of them makes it count for more than one donor.
+        weights, repeats = 1 / (1 + 4 / sizes + (self.errors / 0.2) ** 2), self._repeats.mean()
+        estimates = []
+        for use in (paired == 1, paired == 0):
+            if use.sum() > len(set(stratum[use])) + 1:
+                estimates.append(_side_effect(self.offsets[use], weights[use], side[use], stratum[use]))
+        return [
+            Estimate(value, float(np.hypot(error * repeats**0.5, noise.error)), max(df / repeats, 1))
+            for value, error, df in estimates or [_side_effect(self.offsets, weights, side, 0 * stratum)]
+        ]
+
+    @cached_property
+    def _repeats(self) -> np.ndarray:
+        """In how many batches each unit's donor appears on its side."""
+        counts = Counter((unit.donor, unit.side) for unit in self.units)
+        return np.array([counts[unit.donor, unit.side] if unit.donor >= 0 else 1 for unit in self.units])
+
+    def _lay_out(self, curves: list[Curves], origin: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return the units' lattices, and the prior mean of the value that a stratum's sides share."""
+        lattices = [on_lattice(unit, origin + offset) for unit, offset in zip(curves, self.offsets, strict=True)]
+        if self.units[-1].stratum == 0:
+            return lattices, np.zeros(len(origin))
+        # A prior that is not the feature's own would be counted once per stratum, and pull the smaller side towards it.
+        sides = [Product().times(bump(POINTS, 2 * self.sd)[None]) for _ in range(2)]
+        for unit, lattice in zip(self.units, lattices, strict=True):
+            sides[unit.side].times(lattice @ _blur(0.4))
+        return lattices, sum(side.values @ POINTS / side.values.sum(axis=1) for side in sides) / 2
+
+    def _strata(self, paired: bool) -> Iterator[list[int]]:
+        for stratum in sorted({unit.stratum for unit in self.units if unit.paired == paired}):
+            yield [index for index, unit in enumerate(self.units) if unit.stratum == stratum]
+
+    def _given(self, lattices: list[np.ndarray], centre: np.ndarray, paired: bool, spread: float) -> Product:
+        """Return the likelihood of the difference if replicates scatter by `spread` about their side's value."""
+        result = Product()
+        for members in self._strata(paired):
+            sides = Product(), Product()
+            for index in members:
+                curve = lattices[index] @ _blur(spread) if spread else lattices[index]
+                # A donor counts once in all, however many batches hold its cells.
+                sides[self.units[index].side].times(curve ** (1 / self._repeats[index]))
+            lags = difference(sides[0].values, sides[1].values, centre, self.sd)
+            result.times(lags, sides[0].log_scale + sides[1].log_scale)
+        return result
+
+
+def _side_effect(values: np.ndarray, weights: np.ndarray, side: np.ndarray, stratum: np.ndarray) -> Estimate:
+    """Regress on the side within strata, by weighted least squares."""
+    x = np.column_stack([side == 0, stratum[:, None] == np.unique(stratum)]).astype(float)
+    covariance = np.linalg.inv((x.T * weights) @ x)
+    coefficients, df = covariance @ (x.T * weights) @ values, len(values) - x.shape[1]
+    variance = weights @ (values - x @ coefficients) ** 2 / max(df, 1)
+    return Estimate(float(coefficients[0]), float(np.sqrt(variance * covariance[0, 0])), df)

@@ -1,0 +1,167 @@
+"""The tables of differential tests."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._checks import check_choice
+from .._data import Data, column, modality, stored
+
+_ANNOTATIONS = ("chrom", "start", "end", "gene")
+
+
+def diff(
+    adata: Data,
+    *,
+    group: str | Sequence[str] | None = None,
+    test: str | Sequence[str] | None = None,
+    significant: bool = False,
+    key: str = "diff",
+    mod: str | None = None,
+) -> pd.DataFrame:
+    """Return one row per group, test and feature, the best first within each group and test.
+
+    Parameters
+    ----------
+    adata
+        Data after :func:`methvar.tl.diff`.
+    group
+        Keep only these groups.
+    test
+        Keep only these of ``"mu"``, ``"epsilon"`` and ``"gamma"``.
+    significant
+        Keep only the calls.
+    key
+        The `key_added` of :func:`methvar.tl.diff`.
+    mod
+        The modality of a MuData.
+
+    Returns
+    -------
+    ``feature``, ``group``, ``reference``, ``test``, ``rank``
+        What the row is about. Rank 1 is best.
+    ``effect``, ``direction``
+        Group minus reference on the logit scale, and its sign as ``"higher"`` or ``"lower"``.
+    ``prob``, ``significant``, ``tested``
+        The probability of a difference beyond the tolerance, and the call. Features with too few cells are not tested,
+        nor is gamma where the mean differs. For Fisher's test ``prob`` is one minus the adjusted p-value, and
+        ``pvalue`` is added.
+    ``estimate_group``, ``estimate_reference``
+        Each side's value of the tested parameter.
+    ``rate_group``, ``rate_reference``, ``n_cells_group``, ``n_cells_reference``
+        Each side's mean methylation, from 0 to 1, and covered cells.
+    ``chrom``, ``start``, ``end``, ``gene``
+        Those that ``var`` has. Coordinates are 0-based and half-open.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate_groups()
+    >>> mv.tl.diff(adata, "group", method="fisher")
+    >>> mv.get.diff(adata, group="B")[["group", "reference", "test", "rank"]].head(2)
+      group reference test  rank
+    0     B      rest   mu     1
+    1     B      rest   mu     2
+    """
+    adata = modality(adata, mod)
+    table = diff_rows(adata, key, group, test)
+    if significant:
+        table = table[table["significant"]].reset_index(drop=True)
+    positions = table.pop("position").to_numpy()
+    table.insert(0, "feature", adata.var_names[positions])
+    annotations = {name: column(adata, "var", name).array[positions] for name in _ANNOTATIONS if name in adata.var}
+    return table.assign(**annotations)
+
+
+def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> pd.DataFrame:
+    """Return one row per comparison: its size, its genome-wide shifts, and the features tested and called.
+
+    Parameters
+    ----------
+    adata
+        Data after :func:`methvar.tl.diff`.
+    key
+        The `key_added` of :func:`methvar.tl.diff`.
+    mod
+        The modality of a MuData.
+
+    Returns
+    -------
+    ``n_cells_group``, ``n_cells_reference``, and with donors ``n_replicates_group``, ``n_replicates_reference``
+        What took part.
+    ``mean_shift``, ``mean_shift_se``
+        The difference in logit mean at a typical feature, with its standard error over cells or donors.
+    ``trend_shift``
+        The average difference between the trends of logit overdispersion, at equal means.
+    ``n_tested``, ``n_mu_higher``, ``n_mu_lower``, and the same for ``epsilon`` and ``gamma``
+        The features that were tested, and the calls in each direction.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate_groups(mean_shift=1.0)
+    >>> mv.tl.diff(adata, "group", reference="A", method="fisher")
+    >>> mv.get.diff_summary(adata)["mean_shift"].round().tolist()
+    [1.0]
+    """
+    adata = modality(adata, mod)
+    result, matrices = _stored(adata, key)
+    counted = ["cells", "replicates"] if "replicate_key" in result["params"] else ["cells"]
+    names = [f"n_{what}_{side}" for what in counted for side in ("group", "reference")]
+    table = {"group": list(result["groups"]), "reference": result["params"]["reference"]}
+    table |= {name: result["comparisons"][name] for name in [*names, "mean_shift", "mean_shift_se", "trend_shift"]}
+    table["n_tested"] = np.isfinite(matrices["prob"][:, :, 0]).sum(axis=0)
+    for index, test in enumerate(result["tests"]):
+        calls, higher = matrices["significant"][:, :, index], matrices["effect"][:, :, index] > 0
+        table |= {f"n_{test}_higher": (calls & higher).sum(axis=0), f"n_{test}_lower": (calls & ~higher).sum(axis=0)}
+    return pd.DataFrame(table)
+
+
+def diff_rows(
+    adata: AnnData, key: str, group: str | Sequence[str] | None, test: str | Sequence[str] | None
+) -> pd.DataFrame:
+    """Return the ranked table with each feature's ``position`` in ``var``, which is unique even if names are not."""
+    result, matrices = _stored(adata, key)
+    groups, tests = pd.Index(list(result["groups"])), pd.Index(list(result["tests"]))
+    pairs = [(g, t) for g in _positions("group", group, groups) for t in _positions("test", test, tests)]
+    effect, prob, calls = matrices["effect"], matrices["prob"], matrices["significant"]
+    j = np.concatenate([np.lexsort((-np.abs(effect[:, g, t]), -prob[:, g, t])) for g, t in pairs])
+    g, t = np.repeat(pairs, adata.n_vars, axis=0).T
+    effect, prob = effect[j, g, t].astype(float), prob[j, g, t]
+    table = {
+        "position": j,
+        "group": groups[g],
+        "reference": result["params"]["reference"],
+        "test": tests[t],
+        "rank": np.tile(np.arange(1, adata.n_vars + 1), len(pairs)),
+        "effect": effect,
+        "direction": pd.Categorical.from_codes(np.where(np.isnan(effect), -1, effect > 0), ["lower", "higher"]),
+        "prob": prob,
+        **({"pvalue": matrices["pvalue"][j, g]} if "pvalue" in matrices else {}),
+        "significant": calls[j, g, t],
+        "tested": np.isfinite(prob),
+    }
+    sides = ("group", "reference")
+    table |= {f"estimate_{side}": matrices[side][j, g, t] for side in sides}
+    table |= {f"rate_{side}": matrices[side][j, g, 0] for side in sides}
+    table |= {f"n_cells_{side}": matrices["cells"][j, g, index] for index, side in enumerate(sides)}
+    return pd.DataFrame(table, copy=False)
+
+
+def _stored(adata: AnnData, key: str) -> tuple[Any, dict[str, np.ndarray]]:
+    result = stored(adata, key, step="tl.diff")
+    if f"{key}_significant" not in adata.varm:
+        raise ValueError(f"`varm` lacks the results that go with `uns[{key!r}]`. Call `methvar.tl.diff` again.")
+    names = ["effect", "prob", "significant", "group", "reference", "cells"]
+    names += ["pvalue"] * (result["params"]["method"] == "fisher")
+    return result, {name: np.asarray(adata.varm[f"{key}_{name}"]) for name in names}
+
+
+def _positions(argument: str, wanted: str | Sequence[str] | None, known: pd.Index) -> list[int]:
+    names = list(known) if wanted is None else [str(name) for name in np.atleast_1d(wanted)]
+    for name in names or [None]:
+        check_choice(argument, name, known)
+    return [known.get_loc(name) for name in names]

@@ -1,0 +1,244 @@
+"""Test for differences in mean methylation and in variability between groups of cells."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Literal
+
+import numpy as np
+from anndata import AnnData
+from scipy.special import expit
+
+from .._checks import check_between, check_choice, check_integer
+from .._data import (
+    CellOffset,
+    Data,
+    Mask,
+    context,
+    feature_mask,
+    get_counts,
+    get_offsets,
+    is_non_cg,
+    modality,
+    record,
+    store,
+    uses_cell_offset,
+    warn_if_like_ch,
+)
+from .._logging import timed
+from ..core.diff import Options, Outcome, fisher, joint, scmet
+from ..core.diff_plan import TESTS, Source
+from ..core.problem import Priors
+from ._comparisons import Comparisons, comparisons
+from ._design import Columns, as_list, build_design, check_design
+from ._fit import trend_basis
+
+METHODS = {"joint": joint, "scmet": scmet, "fisher": fisher}
+
+
+def diff(
+    adata: Data,
+    groupby: str,
+    *,
+    groups: str | Sequence[str] | None = None,
+    reference: str = "rest",
+    method: Literal["joint", "scmet", "fisher"] = "joint",
+    replicate_key: str | None = None,
+    efdr: float = 0.05,
+    mu_tolerance: float | None = None,
+    epsilon_tolerance: float | None = None,
+    gamma_tolerance: float | None = None,
+    min_cells: int = 3,
+    covariates: Columns = None,
+    dispersion_covariates: Columns = None,
+    trend_key: str | None = None,
+    cell_offset: CellOffset = None,
+    batch_key: str | None = None,
+    n_basis: int = 4,
+    priors: Mapping[str, float] | None = None,
+    mask_var: Mask = None,
+    mod: str | None = None,
+    key_added: str = "diff",
+    copy: bool = False,
+) -> "Data | None":
+    """Find features whose mean, residual overdispersion or overdispersion differs between groups of cells.
+
+    No earlier fit is needed. Read the results with :func:`methvar.get.diff` and :func:`methvar.get.diff_summary`;
+    :doc:`/differential` has the methods and their measured error rates.
+
+    Parameters
+    ----------
+    adata
+        Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy.
+    groupby
+        The ``obs`` column of groups. Cells without a label are left out.
+    groups
+        The groups to test; by default all.
+    reference
+        The group to compare each with, or ``"rest"`` for all other labelled cells.
+    method
+        ``"joint"`` learns from all features how often, and by how much, they differ. ``"scmet"`` is the rule of
+        Kapourani et al. (2021), and ``"fisher"`` an exact test of the mean on counts summed over cells. Those two make
+        far more false calls than they state.
+    replicate_key
+        An ``obs`` column of donors or embryos, which become the unit of replication. Each may lie in one group or have
+        cells in several. Each side needs two.
+    efdr
+        The expected share of false calls, in each comparison and test. For Fisher's test, the Benjamini-Hochberg level.
+    mu_tolerance
+        The smallest difference in logit mean that counts. By default log 2, or log 1.5 for non-CG contexts and for
+        Fisher's test.
+    epsilon_tolerance, gamma_tolerance
+        The same for residual overdispersion and for logit overdispersion. By default log 1.5.
+    min_cells
+        Test only features that are covered in this many cells on each side.
+    covariates, dispersion_covariates, trend_key, n_basis, priors
+        As in :func:`fit`, for each side.
+    cell_offset
+        Work net of each cell's global level, and so of any genome-wide shift of the mean: True estimates it, and a name
+        takes it from an ``obs`` column of rates. The default is True for non-CG contexts.
+    batch_key
+        An ``obs`` column of batches. Cells are compared only within a batch.
+    mask_var
+        The features to test, as booleans or a ``var`` column; by default all, whatever ``pass_filter`` says.
+    mod
+        The modality of a MuData.
+    key_added
+        The key in ``uns``, and the prefix in ``varm``.
+    copy
+        Annotate and return a copy.
+
+    Returns
+    -------
+    ``varm["diff_effect"]``, ``["diff_prob"]``, ``["diff_significant"]``
+        Features x groups x tests: group minus reference on the logit scale, the probability that this exceeds the
+        tolerance (NaN if not tested), and the calls.
+    ``varm["diff_group"]``, ``["diff_reference"]``
+        Features x groups x tests: each side's mu, epsilon and gamma.
+    ``varm["diff_cells"]``
+        Features x groups x sides: covered cells. Fisher's test adds ``varm["diff_pvalue"]``.
+    ``uns["diff"]``
+        ``groups``, ``tests``, each comparison's sizes and genome-wide shifts in ``comparisons``, and ``params``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate_groups()
+    >>> mv.tl.diff(adata, "group", groups=["B"], reference="A")
+    >>> best = mv.get.diff(adata, test="mu").iloc[0]
+    >>> bool(best["effect"] * adata.var.loc[best["feature"], "true_mu_effect"] > 0)
+    True
+    """
+    data, adata = adata, modality(adata, mod)
+    check_choice("method", method, METHODS)
+    check_between("efdr", efdr, 0, 1)
+    check_integer("min_cells", min_cells)
+    tolerances = _tolerances(adata, method, [mu_tolerance, epsilon_tolerance, gamma_tolerance])
+    keys = {"replicate_key": replicate_key, "batch_key": batch_key}
+    cell_offset = _supported(adata, method, keys, cell_offset)
+    basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
+    counts, mask = get_counts(adata), feature_mask(adata, mask_var)
+    check_design(adata, covariates, dispersion_covariates, trend_key)
+    planned = comparisons(adata, groupby, groups, reference, keys, min_cells)
+
+    with timed(f"Compared {len(planned.groups)} groups with {planned.reference!r} at {mask.sum():,} features"):
+        offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=None)
+        source = Source(counts, planned.parts, offsets, np.flatnonzero(mask))
+        source.drop_unobserved()
+        outcomes = [Outcome.blank(len(source.columns))] * len(planned.groups)
+        if len(source.columns):
+            design = build_design(adata, source.columns, covariates, dispersion_covariates, trend_key).design
+            options = Options(design, basis, chosen_priors, np.array(list(tolerances.values())), efdr, min_cells)
+            todo = [0] if planned.mirrored else [index for index, units in enumerate(planned.units) if units]
+            found = METHODS[method](source, [planned.units[index] for index in todo], options)
+            for index, outcome in zip(todo, found, strict=True):
+                outcomes[index] = outcome
+        if planned.mirrored:
+            outcomes[1] = outcomes[0].mirrored()
+        if all(np.isnan(outcome.results.prob).all() for outcome in outcomes):
+            raise ValueError(
+                f"No feature is covered in `min_cells={min_cells}` cells on both sides. Check `cov` and `mask_var`."
+            )
+        columns = source.columns
+        del source
+
+    varm = _matrices(outcomes, columns, adata.n_vars, method)
+    if context(adata) is None and cell_offset is False:
+        means = varm["reference"][:, :, 0]
+        warn_if_like_ch(means[np.isfinite(means)])
+    params = {
+        "groupby": groupby,
+        "reference": planned.reference,
+        "method": method,
+        "efdr": efdr,
+        **tolerances,
+        **keys,
+        "min_cells": min_cells,
+        "covariates": as_list(covariates),
+        "dispersion_covariates": as_list(dispersion_covariates),
+        "trend_key": trend_key,
+        "cell_offset": cell_offset,
+        "n_basis": n_basis,
+        "priors": asdict(chosen_priors),
+        "min_cov": counts.min_cov,
+    }
+    table = _overview(planned, outcomes, None if offsets is None else offsets.cell)
+    uns = record(params, groups=planned.groups, tests=TESTS[: varm["prob"].shape[2]], comparisons=table)
+    varm = {f"{key_added}_{name}": values for name, values in varm.items()}
+    return store(data, mod, copy=copy, varm=varm, uns={key_added: uns})
+
+
+def _tolerances(adata: AnnData, method: str, given: list[float | None]) -> dict[str, float]:
+    # Non-CG levels are measured precisely, and differ between cell types by small factors.
+    defaults = np.log([1.5 if method == "fisher" or is_non_cg(adata) else 2, 1.5, 1.5])
+    result = {}
+    for test, value, default in zip(TESTS, given, defaults, strict=True):
+        result[f"{test}_tolerance"] = value = default if value is None else value
+        check_between(f"{test}_tolerance", value, 0, 8, closed=True)
+    return result
+
+
+def _supported(adata: AnnData, method: str, keys: dict[str, str | None], cell_offset: CellOffset) -> bool | str:
+    """Refuse what the method cannot allow for, and resolve `cell_offset`."""
+    unsupported = {} if method == "joint" else keys | ({"cell_offset": cell_offset} if method == "fisher" else {})
+    for name, value in unsupported.items():
+        if value:
+            raise ValueError(f"`method={method!r}` cannot allow for `{name}`. Use the default method, 'joint'.")
+    return method != "fisher" and uses_cell_offset(adata, cell_offset)
+
+
+def _matrices(outcomes: list[Outcome], columns: np.ndarray, n_vars: int, method: str) -> dict[str, Any]:
+    def stacked(values: list[np.ndarray], dtype: type, blank: float = np.nan) -> np.ndarray:
+        result = np.full((n_vars, len(values), *values[0].shape[1:]), blank, dtype)
+        for index, part in enumerate(values):
+            result[columns, index] = part
+        return result
+
+    tests = slice(1 if method == "fisher" else None)
+    estimates = stacked([one.results.estimate[:, tests] for one in outcomes], np.float32)
+    # The mean and gamma are every other test; epsilon has no link.
+    estimates[:, :, ::2] = expit(estimates[:, :, ::2])
+    return {
+        "effect": stacked([one.results.effect[:, tests] for one in outcomes], np.float32),
+        "prob": stacked([one.results.prob[:, tests] for one in outcomes], np.float64),
+        "significant": stacked([one.significant[:, tests] for one in outcomes], bool, False),
+        "group": estimates[..., 0].copy(),
+        "reference": estimates[..., 1].copy(),
+        "cells": stacked([one.cells for one in outcomes], np.int32, 0),
+        "pvalue": stacked([one.pvalue for one in outcomes], np.float64) if method == "fisher" else None,
+    }
+
+
+def _overview(planned: Comparisons, outcomes: list[Outcome], levels: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Tabulate each comparison's sizes and shifts. A shift that `cell_offset` took out is still reported."""
+    table = {
+        name: np.array([one.shifts.get(name, np.nan) for one in outcomes])
+        for name in ("mean_shift", "mean_shift_se", "trend_shift")
+    }
+    for side, name in enumerate(("group", "reference")):
+        members = [planned.members(index, side) for index in range(len(outcomes))]
+        donors = [{unit.donor for unit in units if unit.side == side} - {-1} for units in planned.units]
+        table[f"n_cells_{name}"] = np.sum(members, axis=1)
+        table[f"n_replicates_{name}"] = np.array([len(one) for one in donors])
+        if levels is not None:
+            table["mean_shift"] += (1 - 2 * side) * (members @ levels) / np.maximum(table[f"n_cells_{name}"], 1)
+    return table

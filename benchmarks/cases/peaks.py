@@ -84,16 +84,16 @@ def bgzf(data):
 
 
 def million_reads(peaks):
-    """Return BAM records of sorted single-end reads, half of them in peaks and a fifth spliced, like an Illumina run."""
+    """Return BAM records of sorted single-end reads, half of them in peaks and a fifth spliced."""
     rng, n = np.random.default_rng(2), 1_000_000
     peak = rng.integers(len(peaks), size=n)
     start = peaks["start"].to_numpy()[peak] + rng.integers(0, np.where(rng.random(n) < 0.5, 250, 3_000))
     chrom = peak % N_CHROMS
     order = np.lexsort((start, chrom))
     chrom, start = chrom[order], start[order]
-    fields = ["size", "chrom", "start", "name_size", "mapq", "bin", "n_cigar", "flag", "length", "mate", "name", "cigar", "bases", "quality", "tags"]
+    fields = "size,chrom,start,name_size,mapq,bin,n_cigar,flag,length,mate,name,cigar,bases,quality,tags"
     types = f"<i4,<i4,<i4,u1,u1,<u2,<u2,<u2,<i4,3<i4,S20,3<u4,{READ_LENGTH // 2}u1,{READ_LENGTH}u1,S8"
-    reads = np.zeros(n, list(zip(fields, types.split(","), strict=True)))
+    reads = np.zeros(n, list(zip(fields.split(","), types.split(","), strict=True)))
     reads["size"], reads["chrom"], reads["start"], reads["name_size"] = reads.itemsize - 4, chrom, start, 20
     reads["mapq"], reads["n_cigar"], reads["length"], reads["mate"] = 60, 3, READ_LENGTH, (-1, -1, 0)
     reads["flag"], reads["tags"] = 16 * rng.integers(2, size=n), b"NHC\x01NMC\x01"
@@ -221,4 +221,4 @@ def mettl3(size, folder):
 @case("methvar peaks")
 def peaks_command(size, folder):
     arguments = [count_table(size, folder), "--gtf", annotation(size, folder), "--out", folder / f"peaks_out_{size}"]
-    return Job(f"{described(size)}, with a GTF file", lambda: command("peaks", *arguments))
+    return Job(f"{described(size)}, with a GTF file", lambda: command("peaks", *arguments, "--overwrite"))

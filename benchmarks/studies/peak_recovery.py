@@ -1,4 +1,4 @@
-"""Do both methods recover simulated peak clusters, and which predicts real, held-out peaks better?"""
+"""Recovery of simulated peak clusters, and the likelihood of real, held-out peaks, under both methods."""
 
 import os
 import warnings

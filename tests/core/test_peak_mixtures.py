@@ -11,7 +11,7 @@ from methvar.core.peak_families import BetaBinomials, TwoLevels
 from methvar.core.peak_replicates import Replicates
 
 OFFSETS = np.array([-0.4, 0.1, 0.3])
-REPLICATES = Replicates(OFFSETS, np.array([3.0, 4.0, 5.0]), np.array([0.5, -0.2]), 0.8)
+REPLICATES = Replicates(OFFSETS, np.array([3.0, 4.0, 5.0]), np.array([0.5, -0.2]), np.array([0.0, 2.0]))
 GRID = np.arange(-60, 81) / 10
 
 
@@ -52,7 +52,7 @@ def test_two_level_densities_equal_a_fine_integral():
 
 def test_a_far_outlier_joins_the_nearest_cluster():
     total = np.full((3, 1), 10**6)
-    precise = Replicates(np.zeros(3), np.full(3, 9.0), np.zeros(2), 0.0)
+    precise = Replicates(np.zeros(3), np.full(3, 9.0), np.zeros(2), np.array([0.0, 2.0]))
     narrow = mixture.Mixture(np.log([0.5, 0.5]), np.array([-4.0, -3.0]), np.log([0.05, 0.05]))
     likelihood, membership = mixture.expectation(TwoLevels(total - 10**4, total, precise, GRID), narrow)
     assert np.isfinite(likelihood).all()

@@ -23,8 +23,8 @@ def test_featurecounts(tmp_path, options):
     assert adata.layers["cov"].tolist() == [[21, 65], [34, 78]]
     assert adata.obs_names.tolist() == ["a_IP", "b_IP"]
     assert adata.var.reset_index().to_numpy().tolist() == [
-        ["p1", "chr1", 100, 320, "-", "50,20", "0,200", "m6A", "reads"],
-        ["p2", "2", 10, 20, "+", "10", "0", "m6A", "reads"],
+        ["p1", "chr1", 100, 320, "50,20", "0,200", "-", "m6A", "reads"],
+        ["p2", "2", 10, 20, "10", "0", "+", "m6A", "reads"],
     ]
 
 

@@ -43,7 +43,8 @@ class PeakModel:
         """Draw the IP counts of peaks from one cluster."""
         if self.replicates is None:
             return draw_ip(rng, total, self.offsets[:, None] + location, np.array(spread))
-        return draw_ip(rng, total, *self.replicates.parameters(rng.normal(location, np.exp(spread), total.shape[1])))
+        logit = location + np.exp(spread) * rng.standard_normal(total.shape[1])
+        return draw_ip(rng, total, *self.replicates.parameters(logit))
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,10 @@ def _fit_model(
     replicates, n_parameters = None, 0
     if len(ip) > 1 and (two_level or learn_offsets):
         replicates = fit_replicates(ip[:, sample], total[:, sample], offsets, learn_offsets=learn_offsets)
-        offsets, n_parameters = replicates.offsets, learn_offsets * (len(ip) - 1) + two_level * (len(ip) + 2)
+        offsets, n_parameters = (
+            replicates.offsets,
+            learn_offsets * (len(ip) - 1) + two_level * (len(ip) + len(replicates.trend) - 1),
+        )
     grid = degree_grid(pooled_logit(ip, total, offsets))
     return PeakModel(offsets, replicates if two_level else None, grid, n_parameters)
 

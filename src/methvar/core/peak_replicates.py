@@ -5,24 +5,25 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import make_interp_spline
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from .peak_counts import PeakCounts, beta_shapes, pooled_logit, shape_slopes
 
 GRID_STEP = 0.1
 LARGEST_LOGIT = 9.0
 _MOST_LOG_PRECISION = 7.0  # beyond it, a replicate's likelihood would slip between the grid's points
-_POINTS_PER_NODE = 4
+_POINTS_PER_NODE = 3
+_KNOTS, _CLOSEST_KNOTS = 5, 0.8
 
 
 class Replicates(NamedTuple):
-    """A logit offset and a log precision per replicate, and the shared quadratic trend of log precision in degree."""
+    """A logit offset and a log precision per replicate, and a shared trend of log precision in degree."""
 
     offsets: np.ndarray
     log_precision: np.ndarray
     trend: np.ndarray
-    centre: float
-    """The logit degree at which the trend is zero."""
+    knots: np.ndarray
+    """Evenly spaced logit degrees, at which `trend` gives the trend's heights."""
 
     def parameters(self, logit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the logit mean and log precision, replicates x values, of peaks with these logit degrees."""
@@ -30,9 +31,9 @@ class Replicates(NamedTuple):
         return self.offsets[:, None] + logit, _MOST_LOG_PRECISION - np.logaddexp(0, _MOST_LOG_PRECISION - log_precision)
 
     def basis(self, logit: np.ndarray) -> np.ndarray:
-        """Return the trend's two terms, which level off so that it does not run away where there are no peaks."""
-        distance = 2 * np.tanh((logit - self.centre) / 4)
-        return np.stack([distance, distance**2])
+        """Weigh the knots, so that the trend is smooth between them and levels off where there are no peaks."""
+        distance = (logit - self.knots[:, None]) / (0.6 * (self.knots[1] - self.knots[0]))
+        return softmax(-(distance**2) / 2, axis=0)
 
 
 def degree_grid(logit: np.ndarray) -> np.ndarray:
@@ -54,11 +55,11 @@ def fit_replicates(ip: np.ndarray, total: np.ndarray, offsets: np.ndarray, *, le
     nodes = np.linspace(grid[0], grid[-1], max(len(grid) // _POINTS_PER_NODE, 8))
     to_grid = make_interp_spline(nodes, np.eye(len(nodes)), k=5)(grid).T
     # Rough standard deviations per peak, so that the optimiser sees parameters of one scale.
-    scale = np.concatenate([np.full(n_replicates, 0.3), np.full(n_replicates, 2.0), [1.5, 1.5]])
+    scale = np.concatenate([np.full(n_replicates, 0.3), np.full(n_replicates, 2.0), np.full(_KNOTS, 3.0)])
 
     def unpack(scaled: np.ndarray) -> Replicates:
         shift, log_precision, trend = np.split(scaled * scale, [n_replicates, 2 * n_replicates])
-        return Replicates(start.offsets + shift - shift.mean(), log_precision, trend, start.centre)
+        return Replicates(start.offsets + shift - shift.mean(), log_precision, trend, start.knots)
 
     def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         mean, log_precision = unpack(scaled).parameters(nodes)
@@ -72,7 +73,7 @@ def fit_replicates(ip: np.ndarray, total: np.ndarray, offsets: np.ndarray, *, le
         return -value / n_peaks, -gradient * scale / n_peaks
 
     reach = 3.0 if learn_offsets else 0.0
-    bounds = np.array([(-reach, reach)] * n_replicates + [(-1.0, 9.0)] * n_replicates + [(-4.0, 4.0), (-2.0, 2.0)])
+    bounds = np.array([(-reach, reach)] * n_replicates + [(-1.0, 9.0)] * n_replicates + [(-2.5, 2.5)] * _KNOTS)
     first = np.concatenate([np.zeros(n_replicates), start.log_precision, start.trend]) / scale
     options = {"maxfun": 60, "gtol": 0.2 / np.sqrt(n_peaks)}  # a fifth of a standard error
     return unpack(minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds / scale[:, None], options=options).x)
@@ -89,7 +90,9 @@ def _rough_replicates(ip: np.ndarray, total: np.ndarray, offsets: np.ndarray, *,
     centre = float(np.median(mean))
     variance = np.average((net - mean) ** 2, axis=1, weights=weight**4) * len(ip) / (len(ip) - 1)
     log_precision = np.clip(-np.log(variance * expit(centre) * expit(-centre) + 1e-9), 0, 6)
-    return Replicates(offsets, log_precision, np.zeros(2), centre)
+    low, high = np.quantile(mean, (0.01, 0.99))
+    reach = max(high - low, _CLOSEST_KNOTS * (_KNOTS - 1)) / 2
+    return Replicates(offsets, log_precision, np.zeros(_KNOTS), (low + high) / 2 + np.linspace(-reach, reach, _KNOTS))
 
 
 def _under_free_prior(log_likelihood: np.ndarray) -> tuple[float, np.ndarray]:

@@ -97,7 +97,8 @@ def count_merip(
         obs[f"{role}_file"] = list(map(str, listed))
         for name in ("size", "strandedness", "sense_share"):
             obs[f"{role}_{name}"] = [getattr(libraries[path], name) for path in listed]
-    adata = merip_object(*(np.array([libraries[path].counts for path in files[role]]) for role in files), obs, regions)
+    ip, background = (np.array([libraries[path].counts for path in files[role]]) for role in ("ip", "input"))
+    adata = merip_object(ip, background, obs, regions)
     adata.uns["count_merip"] = record({"strandedness": strandedness, "min_mapq": min_mapq})
     return adata
 

@@ -145,7 +145,8 @@ def peak_clusters(
                 rng=generator,
                 n_jobs=n_jobs,
             )
-        fit = _summary(result, possible, where) | _expected_histogram(result, counts[1], generator)
+        fit = _summary(result, possible, where)
+        fit["expected_histogram"] = _expected_histogram(result, counts[1], generator)
         fit |= {"group": group, "replicates": adata.obs_names[rows]}
         for name, stem in ("cluster", "peak_cluster"), ("degree", "peak_degree"), ("prob", "peak_cluster_prob"):
             fit[f"{name}_key"] = result_column(stem, key_added, KEY) + suffix
@@ -156,8 +157,14 @@ def peak_clusters(
         var[fit["degree_key"]], varm[fit["prob_key"]] = degree, probability
         fits.append(fit)
 
-    params = {"method": method, "groupby": groupby, "learn_offsets": learn_offsets, "min_share": min_share}
-    params |= {"size_factors": size_factors, "rng": rng}
+    params = {
+        "method": method,
+        "groupby": groupby,
+        "learn_offsets": learn_offsets,
+        "min_share": min_share,
+        "size_factors": size_factors,
+        "rng": rng,
+    }
     results = fits[0]
     if groupby is not None:
         results = {name: [fit[name] for fit in fits] for name in ("group", "n_clusters")}
@@ -227,7 +234,7 @@ def _summary(result: Clustering, candidates: Sequence[int], where: str) -> dict[
         alpha, beta, _ = beta_shapes(location, spread)
         parameters = {"model": "metcluster", "alpha": alpha, "beta": beta}
     else:
-        log_precision = replicates.parameters(np.array([replicates.centre]))[1][:, 0]
+        log_precision = replicates.parameters(np.exp(log_weight) @ location[:, None])[1][:, 0]
         parameters = {"model": "two_level", "width": np.exp(spread[0]), "log_precision": log_precision}
     return {
         "n_clusters": size,
@@ -245,7 +252,7 @@ def _summary(result: Clustering, candidates: Sequence[int], where: str) -> dict[
     } | parameters
 
 
-def _expected_histogram(result: Clustering, total: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def _expected_histogram(result: Clustering, total: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Simulate the observed degrees that each cluster would give at these depths, as shares of all peaks per bin."""
     shares = []
     for log_weight, location, spread in zip(*result.best.mixture, strict=True):
@@ -253,4 +260,4 @@ def _expected_histogram(result: Clustering, total: np.ndarray, rng: np.random.Ge
         depths = rng.choice(total, n_draws, axis=1)
         degree = result.model.observed_degree(result.model.draw(rng, depths, location, spread), depths)
         shares.append(np.histogram(degree, _DEGREE_BINS, (0, 1))[0] * np.exp(log_weight) / n_draws)
-    return {"expected_histogram": np.array(shares)}
+    return np.array(shares)

@@ -1,0 +1,122 @@
+"""``methvar peaks``: from MeRIP-seq counts or reads to a table of clustered peaks and a figure."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+
+from cyclopts import Parameter
+
+import methvar as mv
+
+from .._logging import logger
+from ._output import results_folder
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+Names: TypeAlias = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+H5AD, FIGURE = "peaks.h5ad", "peaks.png"
+TABLES: dict[Literal["peaks", "clusters"], str] = {"peaks": "peaks.tsv", "clusters": "clusters.tsv"}
+
+
+def peaks(
+    table: Path,
+    /,
+    *,
+    out: Path = Path("methvar_peaks"),
+    peaks: Path | None = None,
+    ip: Names = None,
+    input: Names = None,
+    shared_input: bool = False,
+    conditions: Names = None,
+    groupby: str | None = None,
+    gtf: Path | None = None,
+    strandedness: Literal["auto", "forward", "reverse", "unstranded"] = "auto",
+    min_mapq: int = 10,
+    method: Literal["two_level", "metcluster"] = "two_level",
+    n_clusters: int | None = None,
+    max_clusters: int = 10,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Cluster m6A peaks by methylation degree, from MeRIP-seq counts or reads.
+
+    Parameters
+    ----------
+    table
+        A table of counts, as from featureCounts or TRESS. With --peaks, a sample sheet whose columns ip and input
+        name BAM or BED files.
+    out
+        The folder for peaks.tsv, clusters.tsv, peaks.png and peaks.h5ad.
+    peaks
+        The peaks to count reads in: BED6, BED12, narrowPeak, or a table from exomePeak or exomePeak2.
+    ip
+        The IP columns of a table of counts. By default, those with IP in their name.
+    input
+        The matching input columns, in the same order.
+    shared_input
+        Let --input repeat a column.
+    conditions
+        A condition for each replicate, in order. Each condition is clustered on its own.
+    groupby
+        The column of the sample sheet that holds such conditions.
+    gtf
+        Transcripts, for each peak's host and the metagene plot.
+    strandedness
+        Count reads on the peak's strand (forward), on the other (reverse) or on both; auto infers it.
+    min_mapq
+        The lowest mapping quality of a BAM read.
+    method
+        The default model, or that of the MeTCluster paper.
+    n_clusters
+        The number of clusters. By default BIC chooses it.
+    max_clusters
+        The most clusters that BIC may choose.
+    seed
+        The random seed.
+    n_jobs
+        Threads. By default, one per core.
+    overwrite
+        Replace earlier results in the output folder.
+    """
+    from ..io._text import write_text
+
+    if peaks is not None and (ip or input or shared_input):
+        raise ValueError("--ip, --input and --shared-input apply to a table of counts. With --peaks, use the sheet.")
+    if peaks is None and (strandedness, min_mapq) != ("auto", 10):
+        raise ValueError("--strandedness and --min-mapq apply to reads. Give a sample sheet and --peaks.")
+    if conditions and groupby:
+        raise ValueError("Give --conditions or --groupby, not both.")
+    if gtf is not None and not gtf.is_file():
+        raise FileNotFoundError(f"There is no file {gtf}. Check --gtf.")
+    with results_folder(out, [H5AD, FIGURE, *TABLES.values()], overwrite=overwrite) as folder:
+        if peaks is None:
+            adata = mv.io.read_merip(table, ip=ip, input=input, shared_input=shared_input)
+        else:
+            adata = mv.io.count_merip(table, peaks, strandedness=strandedness, min_mapq=min_mapq, n_jobs=n_jobs)
+        logger.info("Read %s peaks in the replicates %s", f"{adata.n_vars:,}", ", ".join(adata.obs_names))
+        if conditions:
+            if len(conditions) != adata.n_obs:
+                raise ValueError(f"--conditions has {len(conditions)} values; give one for each of {adata.n_obs}.")
+            adata.obs["condition"], groupby = conditions, "condition"
+        if gtf is not None:
+            mv.pp.annotate_peaks(adata, gtf)
+        sizes = range(1, max_clusters + 1) if n_clusters is None else n_clusters
+        mv.tl.peak_clusters(adata, n_clusters=sizes, method=method, groupby=groupby, rng=seed, n_jobs=n_jobs)
+        for kind, name in TABLES.items():
+            write_text(mv.get.peak_clusters(adata, table=kind), folder / name)
+        _draw(adata, folder / FIGURE)
+        adata.write_h5ad(folder / H5AD)
+
+
+def _draw(adata: "AnnData", path: Path) -> None:
+    """Save a row of plots for each condition."""
+    from matplotlib.figure import Figure
+
+    plots = [mv.pl.peak_degrees, mv.pl.peak_bic] + [mv.pl.metagene] * ("part" in adata.var)
+    groups = adata.uns["peak_clusters"].get("group", [None])
+    figure = Figure((4.4 * len(plots), 3.6 * len(groups)), layout="constrained")
+    for group, row in zip(groups, figure.subplots(len(groups), len(plots), squeeze=False), strict=True):
+        for plot, ax in zip(plots, row, strict=True):
+            plot(adata, group=group, ax=ax)
+    figure.savefig(path, dpi=130)

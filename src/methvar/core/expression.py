@@ -1,0 +1,64 @@
+"""Gene expression on a log scale, from counts or from values that are normalised already."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .counts import TILE_ENTRIES
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Cells x genes: dense, sparse or dask. With `size_factors` they are counts, read as ``log1p(count / factor)``."""
+
+    matrix: Any
+    size_factors: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, matrix: Any, size_factors: np.ndarray | None = None) -> "Expression":
+        """Take whole numbers from zero up for counts, by default scaled to the median total. Refuse NaN."""
+        totals, is_counts = np.zeros(matrix.shape[0]), True
+        for rows, band in cls(matrix)._bands():
+            values = band.data if sparse.issparse(band) else band
+            totals[rows] = np.ravel(band.sum(axis=1, dtype=float))
+            is_counts = is_counts and not np.any((values < 0) | (values != np.rint(values)))
+        if not np.isfinite(totals).all():
+            raise ValueError("The expression values include NaN or infinity. Drop those cells or genes.")
+        if is_counts and size_factors is None and totals.any():
+            size_factors = np.where(totals > 0, totals / np.median(totals[totals > 0]), 1)
+        return cls(matrix, size_factors if is_counts else None)
+
+    def load(self, cells: np.ndarray, genes: np.ndarray) -> "Expression":
+        """Hold these cells and genes in memory, in the given order. A sparse matrix stays sparse."""
+        order = np.argsort(cells)
+        parts = [
+            band[cells[order[slice(*np.searchsorted(cells[order], [rows.start, rows.stop]))]] - rows.start][:, genes]
+            for rows, band in self._bands()
+        ]
+        matrix = (sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts))[np.argsort(order)]
+        factors = None if self.size_factors is None else self.size_factors[cells]
+        return Expression(matrix.tocsc() if sparse.issparse(matrix) else matrix, factors)
+
+    def values(self, rows: slice = slice(None), cols: slice = slice(None)) -> np.ndarray:
+        """Return a piece of a loaded matrix as dense float32 on the log scale."""
+        return self._logged(self.matrix[rows, cols], rows)
+
+    def stream(self, genes: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield bands of rows, with these genes' values."""
+        return ((rows, self._logged(band[:, genes], rows)) for rows, band in self._bands())
+
+    def _logged(self, piece: Any, rows: slice) -> np.ndarray:
+        values = np.ascontiguousarray(piece.toarray() if sparse.issparse(piece) else piece, np.float32)
+        return values if self.size_factors is None else np.log1p(values / np.float32(self.size_factors[rows, None]))
+
+    def _bands(self) -> Iterator[tuple[slice, Any]]:
+        lazy, (n_cells, n_genes) = hasattr(self.matrix, "compute"), self.matrix.shape
+        matrix = self.matrix.tocsr() if sparse.issparse(self.matrix) else self.matrix
+        edges = accumulate(matrix.chunks[0]) if lazy else range(0, n_cells, max(4 * TILE_ENTRIES // n_genes, 1))
+        for start, stop in pairwise(sorted({0, *edges, n_cells})):
+            band = matrix[start:stop].compute() if lazy else matrix[start:stop]
+            yield slice(start, stop), band.tocsr() if sparse.issparse(band) else np.asarray(band)

@@ -1,0 +1,45 @@
+"""The variance that an embedding explains."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from .._data import Data, modality, stored
+from ._common import axes, palette
+
+
+def variance_explained(adata: Data, *, key: str = "embed", mod: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the share of the weighted variance that each component explains, in each embedded modality.
+
+    Sampling noise is part of that variance, so a few percent can be a clear signal in sparse data.
+
+    Parameters
+    ----------
+    adata
+        Data after :func:`methvar.tl.embed`.
+    key
+        The `key_added` of the embedding.
+    mod
+        The modality of a MuData. Leave it out for an embedding of several.
+    ax
+        Axes to draw on.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate_cell_types(100, 500)
+    >>> mv.tl.embed(adata)
+    >>> ax = mv.pl.variance_explained(adata)
+    """
+    joint = mod is None and not isinstance(adata, AnnData) and key in getattr(adata, "uns", ())
+    result = stored(adata if joint else modality(adata, mod), key, step="tl.embed")
+    ratios, ax = 100 * np.asarray(result["modality_variance_ratio"]), axes(ax)
+    components, width = np.arange(1, ratios.shape[1] + 1), 0.8 / len(ratios)
+    for index, (name, color) in enumerate(zip(result["modalities"], palette(len(ratios)), strict=True)):
+        ax.bar(components - 0.4 + (index + 0.5) * width, ratios[index], width, color=color, label=name)
+    ax.set(xlabel="Component", ylabel="Variance explained (%)", xlim=(0.4, components[-1] + 0.6))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(ratios) > 1:
+        ax.legend(frameon=False)
+    return ax

@@ -1,0 +1,227 @@
+"""Embed cells by weighted factor analysis."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._checks import check_integer, listing
+from .._data import (
+    CellOffset,
+    Data,
+    Mask,
+    Seed,
+    column,
+    feature_mask,
+    get_counts,
+    get_offsets,
+    labels,
+    modality,
+    record,
+    result_column,
+    store,
+    stored,
+    uses_cell_offset,
+)
+from .._logging import logger, timed, warn
+from ..core.embedding import Genes, Methylation, View, embed_cells
+from ..core.offsets import Offsets
+from ._expression import get_expression
+
+DEFAULT_COMPS, MAX_COMPS = 15, 100
+# The sample that the loadings are learned on takes 8 bytes an entry.
+_SAMPLE_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**26, 2000, 20_000
+
+
+def embed(
+    adata: Data,
+    *,
+    n_comps: int | None = None,
+    n_top: int = 2000,
+    mask_var: "Mask | Mapping[str, Mask]" = None,
+    cell_offset: CellOffset = None,
+    batch_key: str | None = None,
+    max_cells: int | None = None,
+    rng: Seed = 0,
+    key: str = "hvf",
+    mod: str | Sequence[str] | None = None,
+    key_added: str = "embed",
+    copy: bool = False,
+) -> "Data | None":
+    """Place cells in a few dimensions, treating unobserved entries as missing and weighting the rest by precision.
+
+    This takes the place of MOFA in Kapourani et al. (2021); see :doc:`/embedding`. Pass the result on with
+    ``sc.pp.neighbors(adata, use_rep="X_methvar")``.
+
+    Parameters
+    ----------
+    adata
+        Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy.
+    n_comps
+        The number of components, up to 100. By default 15, or fewer if there are too few cells or features for that.
+    n_top
+        Use this many of the features that :func:`methvar.tl.hvf` ranks best. Without a ranking, all are used.
+    mask_var
+        The features to use instead, as booleans or a ``var`` column. For several modalities, a column that all have,
+        or a mapping from some of their names to masks.
+    cell_offset, batch_key
+        Remove each cell's global level (the default for non-CG contexts), or each batch's mean at every feature, as in
+        :func:`methvar.tl.fit`.
+    max_cells
+        The loadings are learned on a random sample of at most this many cells, which is held in memory; all cells are
+        then streamed. By default 20,000, falling to 2,000 as needed to keep the sample within 512 MB.
+    rng
+        A seed or a generator, for that sample and the starting point.
+    key
+        The `key_added` of the :func:`methvar.tl.hvf` call that ranks the features.
+    mod
+        The modality of a MuData, or a list of modalities to embed together; cells may lack some of them. A listed
+        modality without count layers is read as expression in ``X``, on its ``highly_variable`` genes if it has any.
+    key_added
+        The key in ``uns``. Any but the default is also the key in ``obsm``.
+    copy
+        Annotate and return a copy.
+
+    Returns
+    -------
+    ``obsm["X_methvar"]``
+        Cells x components, strongest first. With a list for `mod`, this, ``obs`` and ``uns`` are the MuData's own.
+    ``obs["embed_reliability"]``
+        From 0 to 1: how well the cell's counts determine its position. Cells at 0 have none, and lie at the origin.
+    ``varm["embed_loadings"]``
+        The change in a feature's logit mean (or log expression) per unit of each component; 0 for unused features.
+    ``uns["embed"]``
+        ``variance_ratio``, the share of the weighted variance that each component explains; the same for each of
+        ``modalities`` in ``modality_variance_ratio``; ``n_features``, ``n_cells_learned`` and ``params``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> adata = mv.datasets.simulate_cell_types(100, 500)
+    >>> mv.tl.embed(adata)
+    >>> adata.obsm["X_methvar"].shape
+    (100, 15)
+    """
+    data, joint = adata, not isinstance(mod, str | None)
+    names: list[Any] = list(mod) if joint else [mod]  # type: ignore[arg-type]
+    parts = {name: modality(data, name) for name in names}
+    if not parts:
+        raise ValueError("`mod` is an empty list. Name the modalities to embed.")
+    check_integer("n_top", n_top)
+    masks = mask_var if isinstance(mask_var, Mapping) else dict.fromkeys(parts, mask_var)
+    if unknown := [name for name in masks if name not in parts]:
+        raise ValueError(f"`mask_var` names {listing(unknown)}, which `mod` does not.")
+    is_rna = {name: joint and not {"mc", "cov"} & set(part.layers) for name, part in parts.items()}
+    features = {name: _features(part, masks.get(name), n_top, key, is_rna[name]) for name, part in parts.items()}
+    cell_names = data.obs_names if joint else parts[mod].obs_names
+    cells = _aligned(cell_names, parts) if joint else {mod: np.arange(len(cell_names))}
+
+    n_features, generator = sum(map(len, features.values())), np.random.default_rng(rng)
+    sample = _sample(np.unique(np.concatenate(list(cells.values()))), n_features, max_cells, generator)
+    n_comps = _components(n_comps, len(sample), n_features)
+    with timed(f"Embedded {len(cell_names):,} cells on {n_features:,} features"):
+        views = []
+        for name, part in parts.items():
+            source = _source(part, features[name], is_rna[name], cell_offset, batch_key)
+            views.append(View(f"modality {name!r}" if name else "the data", source, cells[name]))
+        logger.info(
+            f"Holding {len(sample):,} of {len(cell_names):,} cells in memory to learn the loadings "
+            f"({8e-6 * len(sample) * n_features:,.0f} MB)"
+        )
+        result = embed_cells(views, len(cell_names), n_comps, sample, generator)
+    if (empty := result.reliability == 0).any():
+        warn(
+            f"{empty.sum():,} cells have no observed feature among those embedded: {listing(cell_names[empty])}. They "
+            f"are placed at the origin. Drop them before clustering: their `obs['{key_added}_reliability']` is 0."
+        )
+
+    params = {"n_comps": n_comps, "n_top": n_top, "batch_key": batch_key, "max_cells": max_cells, "rng": rng}
+    levels = [uses_cell_offset(part, cell_offset) for part in parts.values()]
+    params["cell_offset"] = levels if joint else levels[0]
+    entry = record(
+        params,
+        variance_ratio=result.variance_ratio,
+        modalities=[name or "methylation" for name in parts],
+        modality_variance_ratio=result.view_variance_ratio,
+        n_features=n_features,
+        n_cells_learned=len(sample),
+    )
+    slots = {
+        "obsm": {"X_methvar" if key_added == "embed" else key_added: result.scores},
+        "obs": {f"{key_added}_reliability": result.reliability},
+        "uns": {key_added: entry},
+    }
+    data = data.copy() if copy else data
+    for (name, part), values in zip(parts.items(), result.loadings, strict=True):
+        loadings = np.zeros((part.n_vars, n_comps), np.float32)
+        loadings[features[name]] = values
+        store(data, name, copy=False, **({} if joint else slots), varm={f"{key_added}_loadings": loadings})
+    for slot, entries in slots.items() if joint else ():
+        for name, value in entries.items():
+            getattr(data, slot)[name] = value
+    return data if copy else None
+
+
+def _features(adata: AnnData, mask_var: Mask, n_top: int, key: str, is_rna: bool) -> np.ndarray:
+    rank_column = "rna_rank" if is_rna else result_column("hvf_rank", key, "hvf")
+    if is_rna and mask_var is None and "highly_variable" in adata.var:
+        mask_var = "highly_variable"
+    if mask_var is not None or rank_column not in adata.var:
+        if mask_var is None and key != "hvf" and not is_rna:
+            stored(adata, key, step="tl.hvf")
+        return np.flatnonzero(feature_mask(adata, mask_var))
+    rank = column(adata, "var", rank_column).to_numpy(float)
+    return np.sort(np.argsort(rank)[: min(n_top, np.isfinite(rank).sum())])
+
+
+def _aligned(cell_names: pd.Index, parts: Mapping[str, AnnData]) -> dict[str | None, np.ndarray]:
+    """Return the positions of each modality's cells in the MuData."""
+    if not cell_names.is_unique:
+        raise ValueError(f"Cell names repeat: {listing(cell_names[cell_names.duplicated()])}. Make them unique.")
+    cells: dict[str | None, np.ndarray] = {name: cell_names.get_indexer(part.obs_names) for name, part in parts.items()}
+    times_seen = np.bincount(np.concatenate(list(cells.values())) + 1)[1:]
+    for name, part in parts.items():
+        if (cells[name] < 0).any():
+            raise ValueError(f"Modality {name!r} has cells that the MuData does not list. Call its `update()`.")
+        if len(parts) > 1 and not (times_seen[cells[name]] > 1).any():
+            raise ValueError(
+                f"Modality {name!r} shares no cells with the others: its cells are named {listing(part.obs_names[:3])} "
+                "and so on. Give a cell the same `obs_names` entry in every modality."
+            )
+    return cells
+
+
+def _sample(cells: np.ndarray, n_features: int, max_cells: int | None, rng: np.random.Generator) -> np.ndarray:
+    if max_cells is None:
+        max_cells = int(np.clip(_SAMPLE_ENTRIES // max(n_features, 1), _FEWEST_SAMPLED, _MOST_SAMPLED))
+    check_integer("max_cells", max_cells, minimum=2)
+    return cells if len(cells) <= max_cells else np.sort(rng.choice(cells, max_cells, replace=False))
+
+
+def _components(n_comps: int | None, n_cells: int, n_features: int) -> int:
+    if n_cells < 2 or n_features < 1:
+        raise ValueError(f"{n_cells} cells and {n_features} features are too few to embed; check earlier subsetting.")
+    if n_comps is None:
+        return min(DEFAULT_COMPS, n_cells - 1, n_features)
+    check_integer("n_comps", n_comps)
+    if n_comps > (most := min(n_cells, n_features, MAX_COMPS)):
+        raise ValueError(
+            f"`n_comps` is {n_comps}, but {n_cells:,} cells and {n_features:,} features allow at most {most} "
+            f"components (the limit for any data is {MAX_COMPS}). Lower it, or leave it out."
+        )
+    return int(n_comps)
+
+
+def _source(
+    adata: AnnData, features: np.ndarray, is_rna: bool, cell_offset: CellOffset, batch_key: str | None
+) -> Genes | Methylation:
+    if is_rna:
+        batch = np.zeros(adata.n_obs, np.intp)
+        if batch_key is not None:
+            batch = labels(adata, "obs", batch_key, argument="batch_key").codes
+        return Genes(get_expression(adata), batch, features)
+    counts = get_counts(adata)
+    offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key)
+    return Methylation(counts, offsets or Offsets.none(counts.shape), features)

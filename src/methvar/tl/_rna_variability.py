@@ -1,0 +1,186 @@
+"""Residual overdispersion of RNA counts."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._checks import check_between, check_integer, listing
+from .._data import Data, Mask, Seed, column, feature_mask, modality, record, result_column, store
+from .._logging import logger, timed, warn
+from ..core.counts import Counts
+from ..core.decision import efdr_calls, ranks
+from ..core.margins import Margins, margins
+from ..core.negative_binomial import size_factors, summarise_genes
+from ..core.nodes import LADDER
+from ..core.posterior import DISPERSION, EPSILON, LEVEL, tail_probability
+from ..core.problem import Design, Priors, Problem
+from ..core.trend import Basis
+from ._expression import expression_matrix
+from ._inference import Inference, Method, spread, trend_curves
+
+_FEW_GENES, _LARGEST = 200, LADDER[-1].largest
+
+
+def rna_variability(
+    adata: Data,
+    *,
+    layer: str | None = None,
+    min_cells: int = 10,
+    min_mean: float = 5.0,
+    size_factor_key: str | None = None,
+    percentile: float = 0.9,
+    efdr: float = 0.1,
+    method: Method = "svi",
+    n_basis: int = 8,
+    priors: Mapping[str, float] | None = None,
+    max_steps: int = 500,
+    mask_var: Mask = None,
+    rng: Seed = 0,
+    mod: str | None = None,
+    key_added: str = "rna_variability",
+    copy: bool = False,
+) -> "Data | None":
+    """Estimate each gene's mean expression, overdispersion and residual overdispersion, and call variable genes.
+
+    Counts are negative binomial with cell size factors. The trend prior, inference and decision rule are those of
+    :func:`methvar.tl.fit` and :func:`methvar.tl.hvf`; see :doc:`/rna`. Scanpy's ``highly_variable`` is left alone.
+
+    Parameters
+    ----------
+    adata
+        Raw counts of up to a million, in ``X`` or `layer`: dense, sparse or lazy.
+    layer
+        The layer that holds the counts.
+    min_cells, min_mean
+        The paper's filter: fit genes that have counts in `min_cells` cells, with an average of `min_mean` over those
+        cells. That suits reads; for UMI counts, set `min_mean` to 1.
+    size_factor_key
+        An ``obs`` column of positive size factors. By default they are estimated from all genes.
+    percentile, efdr
+        Call genes whose residual overdispersion is above this quantile, at this expected false discovery rate.
+    method, n_basis, priors, max_steps, rng
+        As in :func:`methvar.tl.fit`, but ``s_mu``, the spread of log means, is 3.
+    mask_var
+        Fit only among these genes, given as booleans or a ``var`` column.
+    mod
+        The modality of a MuData.
+    key_added
+        The key in ``uns``. Any but the default also prefixes the columns.
+    copy
+        Annotate and return a copy.
+
+    Returns
+    -------
+    ``var["rna_mu"]``, ``["rna_delta"]``, ``["rna_epsilon"]``
+        Posterior medians of the mean count at size factor 1, the overdispersion (the variance is ``m + delta m^2``),
+        and the residual of log delta from its trend. NaN for filtered genes. Each has a column ending in ``_sd``.
+    ``var["rna_highly_variable"]``, ``["rna_prob"]``, ``["rna_rank"]``
+        The calls, the tail probability and the rank, where 1 is the most variable.
+    ``obs["rna_size_factor"]``
+        With a median of 1. Cells without counts get 0 and are left out.
+    ``uns["rna_variability"]``
+        ``converged``, ``s_gamma``, the ``threshold`` on epsilon, ``n_fitted``, the trend and ``params``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> rna = mv.datasets.simulate_rna(n_cells=100, n_genes=300)["rna"]
+    >>> mv.tl.rna_variability(rna)
+    >>> bool(rna.var["rna_epsilon"].corr(rna.var["true_epsilon"]) > 0.8)
+    True
+    """
+    data, adata = adata, modality(adata, mod)
+    check_integer("min_cells", min_cells)
+    check_between("min_mean", min_mean, 0, closed=True)
+    check_between("percentile", percentile, 0, 1)
+    check_between("efdr", efdr, 0, 1)
+    check_integer("n_basis", n_basis, maximum=50)
+    infer, chosen_priors = Inference(method, max_steps, rng=rng), Priors.updated(priors, s_mu=3.0)
+    matrix, mask = expression_matrix(adata, layer), feature_mask(adata, mask_var)
+    counts = Counts(matrix, matrix, names=(adata.obs_names, adata.var_names))
+
+    with timed(f"Fitted RNA counts of {adata.n_obs:,} cells"):
+        sums = _checked_margins(counts, "`X`" if layer is None else f"`layers[{layer!r}]`")
+        genes = _expressed(sums, mask, min_cells, min_mean)
+        _refuse_huge(counts, genes[sums.feature_cov[genes] > _LARGEST], adata.var_names)
+        if size_factor_key is None:
+            sizes = size_factors(counts, sums.feature_cov / adata.n_obs)
+        else:
+            sizes = _given_size_factors(adata, size_factor_key)
+        if (empty := sizes == 0).any():
+            warn(f"{empty.sum():,} cells have no counts and are left out: {listing(adata.obs_names[empty])}.")
+        likelihood, start = summarise_genes(counts.select(genes), sizes)
+        problem = Problem.of(likelihood, start, Design.of(len(genes)), Basis(int(n_basis), "link"), chosen_priors)
+        result = infer(problem)
+
+    epsilon = result.median[:, EPSILON]
+    threshold, draws = np.quantile(epsilon, percentile), None if result.draws is None else result.draws[:, EPSILON]
+    probability = tail_probability(epsilon, result.covariance[:, EPSILON, EPSILON], draws, threshold)
+    if method == "mle":
+        probability[:] = np.nan  # no posterior, so no calls
+    mu, delta = np.exp(result.median[:, [LEVEL, DISPERSION]].T)
+    columns = {"mu": mu, "delta": delta, "epsilon": epsilon, "mu_sd": result.sd(LEVEL, np.exp)}
+    columns |= {"delta_sd": result.sd(DISPERSION, np.exp), "epsilon_sd": result.sd(EPSILON), "prob": probability}
+    columns["rank"] = ranks(np.nan_to_num(probability), epsilon)
+    columns = {name: spread(values, genes, adata.n_vars) for name, values in columns.items()}
+    columns["highly_variable"] = efdr_calls(columns["prob"], efdr)
+    var, obs = (
+        {result_column(f"rna_{name}", key_added, "rna_variability"): values for name, values in slot.items()}
+        for slot in (columns, {"size_factor": sizes})
+    )
+    params = {"layer": layer, "min_cells": min_cells, "min_mean": min_mean, "size_factor_key": size_factor_key}
+    params |= {"percentile": percentile, "efdr": efdr, "n_basis": n_basis, "priors": asdict(chosen_priors)}
+    found = {name: value for name, value in result.diagnostics.items() if name != "per_feature"}
+    found |= trend_curves(problem, result, np.exp) | {"threshold": threshold, "n_fitted": len(genes)}
+    uns = {key_added: record(params | asdict(infer), s_gamma=result.s_gamma, **found)}
+    return store(data, mod, copy=copy, var=var, obs=obs, uns=uns)
+
+
+def _checked_margins(counts: Counts, where: str) -> Margins:
+    try:
+        return margins(counts)
+    except ValueError as error:
+        entry, _, found = str(error).partition(": mc is ")
+        if not found:
+            raise
+        raise ValueError(
+            f"{where} does not hold counts: {entry} is {found.split()[0]}. The model needs raw counts, not normalised "
+            "or log values; name their layer in `layer`. `methvar.get.rna_link` does accept normalised expression."
+        ) from None
+
+
+def _expressed(sums: Margins, mask: np.ndarray, min_cells: int, min_mean: float) -> np.ndarray:
+    seen = mask & (sums.feature_cells >= min_cells)
+    genes = np.flatnonzero(seen & (sums.feature_cov >= min_mean * sums.feature_cells))
+    report = (
+        f"{len(genes):,} of {mask.sum():,} genes have counts in `min_cells={min_cells}` cells with an average of "
+        f"`min_mean={min_mean:g}` there."
+    )
+    if len(genes) < 2:
+        raise ValueError(f"{report} Lower these; UMI counts need `min_mean=1`.")
+    if len(genes) < min(_FEW_GENES, seen.sum() / 2) or len(genes) < seen.sum() / 10:
+        warn(f"Only {report} If these are UMI counts, set `min_mean=1`.")
+    logger.info(report)
+    return genes
+
+
+def _refuse_huge(counts: Counts, suspects: np.ndarray, names: pd.Index) -> None:
+    if not len(suspects):
+        return
+    huge = suspects[margins(replace(counts.select(suspects), min_cov=_LARGEST + 1)).feature_cells > 0]
+    if len(huge):
+        raise ValueError(
+            f"Counts of {listing(names[huge])} exceed {_LARGEST:,} in a cell. Leave them out with `mask_var`."
+        )
+
+
+def _given_size_factors(adata: AnnData, name: str) -> np.ndarray:
+    sizes = pd.to_numeric(column(adata, "obs", name, argument="size_factor_key"), errors="coerce").to_numpy(float)
+    if (bad := ~(np.isfinite(sizes) & (sizes > 0))).any():
+        raise ValueError(
+            f"`obs[{name!r}]` (from `size_factor_key`) is not positive for {listing(adata.obs_names[bad])}."
+        )
+    return sizes / np.median(sizes)

@@ -60,6 +60,7 @@ def test_bed6_bed12_and_scnmt_order(tmp_path):
         ("1\tx\t9\n" + BED, "line 1: .* is 'x'"),
         ("1\t5\n" + BED, "line 1: .* is empty"),
         (BED + "1\t-4\t9\n", "line 4: .* is '-4'"),
+        (BED + "Total\t100010\t200025\n", "line 4: this is a row of totals"),
         ("chr1\t100\n", "fewer than three columns"),
         ("track name=x\n", "no rows"),
     ],

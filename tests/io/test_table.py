@@ -19,6 +19,7 @@ def read(tmp_path, text, **options):
     ("text", "options"),
     [
         (TABLE, {}),
+        ("Run 2 of 3\n" + TABLE.replace("\t", " "), {}),
         ("Counts per cell\n\n" + TABLE.replace("\t", ";").replace("Cell", "CELL"), {}),
         (
             "m,n,a,b\n7,10,007,1:11-20\n0,4,NA,1:11-20\n3,3,NA,X:5-5\n",
@@ -30,7 +31,7 @@ def read(tmp_path, text, **options):
             {role: f"column {at}" for at, role in enumerate(["feature", "cell", "cov", "mc"], 1)},
         ),
     ],
-    ids=["scMET", "saved by hand", "named", "scNMT", "by position"],
+    ids=["scMET", "numbers in the title", "saved by hand", "named", "scNMT", "by position"],
 )
 def test_layouts(text, options, tmp_path):
     adata = read(tmp_path, text, **options)

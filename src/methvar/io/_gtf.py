@@ -42,7 +42,9 @@ def read_gtf(path: StrPath, *, features: Collection[str]) -> pd.DataFrame:
     rows = rows.with_columns(pl.coalesce(pl.col("gene_name").replace("", None), "gene_id"))
     table = replace(table, rows=rows)
     kinds: dict[str, Kind] = {"chrom": "label", "feature": "label", "start": "position", "end": "position"}
-    frame = table.read(kinds | {"strand": "label"} | dict.fromkeys(_ATTRIBUTES, "optional"))
+    kinds["strand"] = "label"
+    kinds.update(dict.fromkeys(_ATTRIBUTES, "optional"))
+    frame = table.read(kinds)
     for bad, problem in [
         (frame["gene_id"].isna(), "there is no gene_id attribute. Give a GTF file; `gffread -T` converts GFF3."),
         ((frame["start"] < 1) | (frame["end"] < frame["start"]), "GTF needs 1 <= start <= end. Correct the row."),

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-MISSING = ("", "NA", "N/A", "#N/A", "NaN", "nan", "<NA>")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>")
 ROW_NAMES = "row_names"
 """The name given to a first column that has none, as R and pandas write their index."""
 
@@ -52,8 +52,10 @@ def find_layout(lines: Sequence[str], names: Collection[str], *, header_optional
         return len(keys.intersection(map(name_key, rows[at]))) if fits else 0
 
     first_data = next(filter(is_data, content), len(lines))
-    header: int | None = max(range(first_data if header_optional else len(lines)), key=matches, default=None)
-    if header is None or not matches(header):
+    best = max(range(len(lines)), key=matches)
+    header: int | None = best
+    # A name or two could be a value in a table without a header.
+    if matches(best) < (3 if header_optional and best >= first_data else 1):
         above = [at for at in content if at < first_data and is_wide(at)]
         if above and first_data < len(lines):
             header = above[-1]

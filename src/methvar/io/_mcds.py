@@ -99,7 +99,7 @@ class _Matrix:
         at = self.layer_at[self.layer]
         return self.read(span, slice(at, at + 1))[0]
 
-    def read(self, span: tuple[slice, slice], count_types: slice = slice(None)) -> np.ndarray:
+    def read(self, span: tuple[slice, ...], count_types: slice = slice(None)) -> np.ndarray:
         """Return count types x cells x regions."""
         index = self.fixed | {"cell": span[0], "region": span[1], "count_type": count_types}
         with _opened(self.path) as group:
@@ -246,7 +246,7 @@ def _load(parts: Sequence[_Matrix], shape: tuple[int, int]) -> dict[str, np.ndar
         tasks += [(part, slice(first, first + part.shape[0]), span) for span in product(*spans)]
         first += part.shape[0]
 
-    def fill(task: tuple[_Matrix, slice, tuple[slice, slice]]) -> None:
+    def fill(task: tuple[_Matrix, slice, tuple[slice, ...]]) -> None:
         part, cells, span = task
         block = part.read(span)
         for name, layer in layers.items():

@@ -91,7 +91,8 @@ def _read_dense(folder: Path) -> tuple[dict[str, Any], list[str], pd.DataFrame]:
 
 
 def _read_wide(path: Path) -> tuple[np.ndarray, list[str], list[str]]:
-    cells, blocks = [], []
+    cells: list[str] = []
+    blocks = []
     with _gunzipped(path) as file:
         regions = next(csv.reader([file.readline().decode()]))[1:]
         for lines in progress(iter(lambda: file.readlines(2**22), []), f"Reading {path.name}"):

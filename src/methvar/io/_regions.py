@@ -182,6 +182,8 @@ def _read_bed(path: StrPath) -> pd.DataFrame:
     kinds |= {roles["chrom"]: "label", roles["start"]: "position", roles["end"]: "position"}
     frame = table.read(kinds).rename(columns={found: role for role, found in roles.items()})
     frame = storable(frame[[*COORDINATES, *frame.columns.drop(COORDINATES)]].dropna(axis=1, how="all"))
+    if str(frame["chrom"].iloc[-1]).lower() in ("total", "sum"):
+        raise table.error(len(frame) - 1, "this is a row of totals, not a region. Remove it.")
     if "strand" in frame:
         if (bad := frame["strand"].notna() & ~frame["strand"].isin(_STRANDS)).any():
             raise table.error(bad.argmax(), f"the strand is {frame['strand'][bad.argmax()]!r}. Give '+', '-' or '.'.")

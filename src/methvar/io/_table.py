@@ -11,6 +11,7 @@ from anndata import AnnData
 from .._checks import check_choice
 from .._data import Data, Mask, feature_mask, get_counts, modality
 from .._files import StrPath
+from .._logging import logger
 from ..core.counts import Tile
 from ._layout import ROW_NAMES, name_key
 from ._matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
@@ -218,4 +219,6 @@ def _annotations(frame: pd.DataFrame, extras: pd.DataFrame) -> tuple[pd.DataFram
             if np.array_equal(codes[example][axes[role].codes], codes):
                 found[role][name] = values.array[example]
                 break
+        else:
+            logger.info("Leaving out the column %r, which varies within both cells and features", name)
     return storable(found["cell"]), storable(found["feature"])

@@ -275,7 +275,7 @@ def _uncommented(lines: pl.LazyFrame) -> pl.LazyFrame:
 def _categorical(column: pl.Series) -> pd.Categorical:
     """Convert to pandas, with trimmed categories in order of appearance and empty text as missing."""
     distinct = column.unique(maintain_order=True).drop_nulls()
-    text = distinct.cast(pl.String).str.strip_chars()
+    text = distinct.cast(pl.String).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
     if text.str.starts_with("'").any():
         text = pl.Series([_ESCAPED.sub("", value) for value in text])
     codes, categories = pd.factorize(text.replace("", None).to_numpy())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -12,7 +13,7 @@ from matplotlib.axes import Axes
 from .._checks import check_integer, listing
 from .._data import Data, Mask, column, feature_mask, get_counts, is_non_cg, labels, modality, result_column
 from ..core.margins import margins
-from ._common import BLACK, axes, feature_labels
+from ._common import BLACK, axes, feature_labels, palette
 
 # More cells than this would be narrower than a pixel.
 _MAX_CELLS = 1000
@@ -121,9 +122,12 @@ def draw_rates(
         middles = [(left + right) / 2 for left, right in pairwise(edges)]
         ax.set_xticks(middles, groups.categories[present], rotation=90 * (len(present) > 5), parse_math=False)
         ax.vlines(edges[1:-1], -0.5, len(columns) - 0.5, color=BLACK, linewidth=1.2)
+        strip: dict[str, Any] = {"colors": palette(len(present)), "transform": ax.get_xaxis_transform()}
+        ax.hlines(np.full(len(present), -0.012), edges[:-1], edges[1:], linewidth=4, clip_on=False, **strip)
     sampled = f"{len(cells):,} of " if len(cells) < (codes >= 0).sum() else ""
     ax.set_xlabel(f"{sampled}{(codes >= 0).sum():,} cells")
     ax.tick_params(length=0)
+    ax.tick_params(axis="x", pad=10)
     ax.spines[:].set_visible(False)
     return ax
 

@@ -1,6 +1,6 @@
 """Plots of quality measures."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
@@ -70,7 +70,7 @@ def _against_depth(adata: AnnData, name: str, label: str, groupby: str | None, a
     depth_name, depth_label = ("n_sites", "Covered sites") if "n_sites" in adata.obs else ("total_cov", "Reads")
     depth, value = (column(adata, "obs", key).to_numpy(float) for key in (depth_name, name))
     shown = (depth > 0) & np.isfinite(value)
-    series = [(None, BLUE, shown)]
+    series: list[tuple[str, Any, np.ndarray]] = [("", BLUE, shown)]
     if groupby is not None:
         groups = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
         colours = palette(len(groups.categories))
@@ -105,7 +105,7 @@ def _feature_coverage(adata: AnnData, ax: Axes | None) -> Axes:
     n_cells = column(adata, "var", "n_cells").to_numpy()
     width = n_cells.max() // 50 + 1  # whole cells to a bar, or the bars would alternate in height
     ax = axes(ax)
-    ax.hist(n_cells, bins=np.arange(0, n_cells.max() + width + 1, width) - 0.5, color=BLUE)
+    ax.hist(n_cells, bins=list(np.arange(0, n_cells.max() + width + 1, width) - 0.5), color=BLUE)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     ax.set(xlabel="Cells that cover the feature", ylabel="Features", title=f"{adata.n_vars:,} features")
     return ax

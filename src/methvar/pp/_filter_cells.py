@@ -103,7 +103,8 @@ def _keep_cells(data: Data, keep: np.ndarray, *, copy: bool) -> Data:
         if not isinstance(data, AnnData):
             import mudata
 
-            options.enter_context(mudata.set_options(pull_on_update=False))
+            if hasattr(mudata, "set_options"):  # before 0.4, a copy would take in its modalities' columns
+                options.enter_context(mudata.set_options(pull_on_update=False))
         for part in [data] if isinstance(data, AnnData) else data.mod.values():
             _wrap_stored_layers(part)
         kept = data[keep].copy()

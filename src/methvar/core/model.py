@@ -28,7 +28,7 @@ class Block(NamedTuple):
 
 
 def padded(n_features: int, size: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Cut the features into blocks of one size, as positions and flags for real ones, so that one compilation serves."""
+    """Cut the features into blocks of one size, which compile once; return positions, and flags for real ones."""
     positions = np.arange(-(-n_features // size) * size).reshape(-1, size)
     return [(np.minimum(block, n_features - 1), block < n_features) for block in positions]
 

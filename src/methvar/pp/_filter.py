@@ -84,8 +84,8 @@ def filter(
     if not passed.any():
         raise ValueError(
             f"No feature would pass: mean rates run from {np.nanmin(mean_rate[keep]):.3g} to "
-            f"{np.nanmax(mean_rate[keep]):.3g}, but `min_mean={min_mean}` and `max_mean={max_mean}`. Widen these, or for "
-            "non-CG methylation set `adata.var['context'] = 'CH'`."
+            f"{np.nanmax(mean_rate[keep]):.3g}, but `min_mean={min_mean}` and `max_mean={max_mean}`. Widen these, "
+            "or for non-CG methylation set `adata.var['context'] = 'CH'`."
         )
     if context(adata) is None and min_mean > 0:
         warn_if_like_ch(mean_rate[keep])
@@ -102,9 +102,10 @@ def filter(
         "n_passed": passed.sum(),
     }
     logger.info(
-        f"Filter: {{:,}} entries under {min_cov} counts read as unobserved; {{:,}} features in under {min_cells} cells "
-        f"{'dropped' if subset else 'flagged'}; {{:,}} with a mean outside {min_mean:g}-{max_mean:g} flagged; {{:,}} below the advised {advised} sites "
-        "per cell, of {:,} that pass".format(*report.values())
+        f"Filter: {report['n_entries_censored']:,} entries under {min_cov} counts read as unobserved; "
+        f"{report['n_dropped']:,} features are in under {min_cells} cells; "
+        f"{report['n_outside_mean']:,} have a mean outside {min_mean:g}-{max_mean:g}; "
+        f"{report['n_passed']:,} pass, {report['n_low_coverage']:,} of them below the advised {advised} sites per cell"
     )
     var = {"n_cells": sums.feature_cells, "mean_cov": mean_cov, "mean_rate": mean_rate}
     var |= {"low_coverage": low_coverage, "pass_filter": passed}

@@ -61,7 +61,7 @@ def build_design(
     dispersion_covariates: Columns = None,
     trend_key: str | None = None,
 ) -> NamedDesign:
-    """Build the design of the features at these positions. Covariates are standardised, so their units do not matter."""
+    """Build the design of the features at these positions. Covariates are standardised, so units do not matter."""
     classes = pd.Categorical(["all"] * len(features))
     if trend_key is not None:
         classes = labels(adata, "var", trend_key, argument="trend_key", allow_missing=True)[features]
@@ -87,8 +87,8 @@ def _standardised(frame: pd.DataFrame) -> np.ndarray:
 def _refuse_missing(adata: AnnData, features: np.ndarray, missing: np.ndarray, name: str, argument: str) -> None:
     if missing.any():
         raise ValueError(
-            f"`var[{name!r}]` (from `{argument}`) is NaN or infinite for {listing(adata.var_names[features[missing]])}. "
-            "Fill in those values, or leave the features out with `mask_var`."
+            f"`var[{name!r}]` (from `{argument}`) is NaN or infinite for "
+            f"{listing(adata.var_names[features[missing]])}. Fill in those values, or leave the features out with `mask_var`."
         )
 
 

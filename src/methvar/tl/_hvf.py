@@ -174,7 +174,7 @@ def _by_posterior(adata: AnnData, tool: str, params: dict[str, Any]) -> Selectio
         called = efdr_calls(np.where(informative, probability, np.nan), params["efdr"])
         if called.sum() < min(_FEW, 0.02 * informative.sum()):
             warn(
-                f"{'Only ' + str(called.sum()) if called.any() else 'No'} features pass at an EFDR of {params['efdr']:g}: "
+                f"{called.sum()} of {informative.sum():,} features pass at an EFDR of {params['efdr']:g}: "
                 "the evidence is weak, as is usual with few cells. The ranking still holds, so give `n_top` to take "
                 "the best features anyway."
             )

@@ -1,0 +1,39 @@
+import inspect
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+
+import methvar as mv
+import methvar.core
+from methvar._optional import require
+
+PUBLIC = [(space, name) for space in ("io", "pp", "tl", "get", "pl", "datasets") for name in getattr(mv, space).__all__]
+
+
+def modules_after(code):
+    script = f"import sys; {code}; print(*sys.modules)"
+    return set(
+        subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
+    )
+
+
+def test_importing_and_asking_for_help_load_nothing_heavy():
+    assert not modules_after("import methvar.cli") & {"jax", "matplotlib", "anndata", "numba", "numpy"}
+
+
+def test_core_needs_no_anndata():
+    names = [f"methvar.core.{module.name}" for module in pkgutil.iter_modules(methvar.core.__path__)]
+    assert not modules_after(f"import {', '.join(names)}") & {"anndata", "scanpy", "mudata", "matplotlib"}
+
+
+@pytest.mark.parametrize(("space", "name"), PUBLIC)
+def test_every_public_function_has_an_example(space, name):
+    assert f"mv.{space}.{name}(" in inspect.getdoc(getattr(getattr(mv, space), name))
+
+
+def test_a_missing_extra_names_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pysam", None)
+    with pytest.raises(ImportError, match=r"pip install 'methvar\[bam\]'"):
+        require("pysam", extra="bam")

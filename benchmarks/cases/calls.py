@@ -15,7 +15,7 @@ import polars as pl
 
 import methvar as mv
 
-from ..harness import Job, case
+from ..harness import Job, case, seconds
 
 CHROMS, LENGTH = [f"chr{number}" for number in range(1, 20)], 130_000_000
 DISTINCT = 4  # further cells are hard links to these, which saves time and disk
@@ -148,19 +148,21 @@ def open_zarr(size, folder):
 
 @case("io.read_calls beside MethSCAn")
 def beside_methscan(size, folder):
-    paths = cell_files(folder, *MAIN[size])
+    paths = cell_files(folder := folder.absolute(), *MAIN[size])
     job = beside_gzip(paths, MAIN[size][1], "20 kb windows", lambda: mv.io.read_calls(paths, window=20_000))
 
     def methscan():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             windows = [(chrom, start, start + 20_000) for chrom in CHROMS for start in range(0, LENGTH, 20_000)]
             pd.DataFrame(windows).to_csv(bed := f"{scratch}/windows.bed", sep="\t", header=False, index=False)
-            data = f"{scratch}/data"
-            for step in (["prepare", *paths, data], ["smooth", data], ["matrix", bed, data, f"{scratch}/matrix"]):
-                subprocess.run(["methscan", *step], check=True, capture_output=True)
+            run = partial(subprocess.run, check=True, capture_output=True, cwd=scratch)
+            steps = [["prepare", *paths, "data"], ["smooth", "data"], ["matrix", bed, "data", "matrix"]]
+            prepare, smooth, matrix = (seconds(partial(run, ["methscan", *step])) for step in steps)
+        # Its matrix needs smoothed means, which ours does not, so that step is not held against it.
+        job.baseline_scale = (prepare + matrix) / (prepare + smooth + matrix)
 
     if size == "usual" and shutil.which("methscan"):
-        job.baseline_name, job.baseline = "MethSCAn prepare, smooth, matrix", methscan
+        job.baseline_name, job.baseline = "MethSCAn prepare + matrix, without smooth", methscan
     return job
 
 

@@ -35,7 +35,8 @@ class Sites:
             return cls((), np.zeros(1, np.int64), np.zeros(0, np.int64), mc, cov)
         firsts = run_starts(codes)
         ranks: dict[str, int] = {}
-        rank, spelling = np.zeros(len(names), np.int64), {}
+        spelling: dict[int, str] = {}
+        rank = np.zeros(len(names), np.int64)
         for code in dict.fromkeys(codes[firsts].tolist()):
             rank[code] = ranks.setdefault(chrom_key(names[code]), len(ranks))
             spelling.setdefault(rank[code], names[code])
@@ -80,11 +81,15 @@ class Sites:
         return np.repeat(np.array([chrom_key(name) in keys for name in self.chroms], bool), np.diff(self.bounds))
 
     def in_unit(self, unit: Unit) -> "Sites":
-        """From read counts, return those or one vote per site: methylated if most reads are, and none on a tie."""
-        if unit == "reads":
-            return self
-        unmethylated = self.cov - self.mc
-        return replace(self, mc=(self.mc > unmethylated).view(np.uint8), cov=(self.mc != unmethylated).view(np.uint8))
+        """From read counts, return those or their `votes`."""
+        mc, cov = (self.mc, self.cov) if unit == "reads" else votes(self.mc, self.cov)
+        return replace(self, mc=mc, cov=cov)
+
+
+def votes(mc: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Count each site once: as methylated if most of its reads are, and not at all on a tie."""
+    unmethylated = cov - mc
+    return (mc > unmethylated).view(np.uint8), (mc != unmethylated).view(np.uint8)
 
 
 class Regions:

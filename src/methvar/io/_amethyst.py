@@ -116,7 +116,7 @@ def _barcodes(path: Path, contexts: Sequence[str]) -> list[str]:
 
 
 def _read(contexts: Sequence[str], unit: Unit, cell: Cell) -> CellSites:
-    sites, totals = {}, {}
+    sites, totals = {}, dict[str, int]()
     with _opened(cell.files[0].path) as file:
         for context in contexts:
             groups = [group for group in _groups(file, context) if cell.name in group]

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import mode
 
 import polars as pl
 
 from .._checks import listing
 from ..core.contexts import overlap, pattern
 
-_HEAD_LINES, _LONGEST_LINE = 50, 2**16
+_HEAD_LINES, _LONGEST_LINE = 30, 2**16
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 REMARK = r'(?i)^[\s"]*(#|track\s|browser\s|[,;\s"]*$)'
@@ -112,13 +111,16 @@ def recognise(path: Path, name: str | None = None) -> Format | None:
     """Return the layout of a file, or None if it has no rows. `name` is the format that the user states."""
     lines = _head(path)
     content = [at for at, line in enumerate(lines) if not re.match(REMARK, line)]
-    usual = mode([len(_words(lines[at])) for at in content[len(content) // 2 :]] or [0])
+    usual = lines[content[len(content) // 2]] if content else ""
     skip = next((at for at in content if _is_row(lines[at], usual)), None)
     if skip is None:
         if not content or (len(content) == 1 and re.match(r'(?i)"?chr\w*\W+(pos|start|chr)', lines[content[0]])):
             return None
-        raise NotCalls(f"{path} holds no calls: it begins {lines[content[0]][:80]!r}. Give UTF-8 text, plain or gzip.")
-    separator = next((mark for mark in "\t;," if lines[skip].count(mark) > 1 and _has_position(lines[skip], mark)), " ")
+        raise NotCalls(
+            f"{path} holds no calls with counts: it begins {lines[content[0]][:80]!r}. Give calls as plain or gzipped "
+            "text, or a sample sheet with the column 'path'."
+        )
+    separator = _separator(lines[skip])
     rows = [_fields(lines[at], separator) for at in content if at >= skip]
     if separator == " " or (len(rows[0]) == 10 and " " in rows[0][9]):
         rows = [_fields(lines[at], None) for at in content if at >= skip]
@@ -178,18 +180,24 @@ def _fields(line: str, separator: str | None) -> list[str]:
     return [field.strip(' "') for field in fields]
 
 
-def _has_position(line: str, separator: str) -> bool:
-    return any(_NUMBER.fullmatch(field) for field in _fields(line, separator)[1:3])
+def _separator(line: str) -> str:
+    commas = "," if "," in line.split()[0] else " "  # bedMethyl has commas in later fields
+    return next((mark for mark in "\t;" if line.count(mark) > 1), commas)
 
 
 def _words(line: str) -> list[str]:
     return re.findall(r'[^\s;"]+' if ";" in line else r'[^\s,"]+', line)
 
 
-def _is_row(line: str, usual_words: int) -> bool:
+def _marks(line: str) -> set[str]:
+    return set(line.strip()) & ({";"} if ";" in line else {"\t", ",", " "})
+
+
+def _is_row(line: str, usual: str) -> bool:
     """Tell a row from a header or title. With tabs it may have any length, so that a damaged row is not passed over."""
     numbers = [bool(_NUMBER.fullmatch(word)) for word in _words(line)[1:]]
-    return sum(numbers) >= 2 and any(numbers[:2]) and ("\t" in line.strip() or len(numbers) + 1 == usual_words)
+    alike = len(numbers) + 1 == len(_words(usual)) and _marks(line) == _marks(usual)
+    return sum(numbers) >= 2 and ("\t" in line.strip() or alike)
 
 
 def _number(field: str) -> float:
@@ -247,7 +255,8 @@ def _layouts(rows: list[list[str]], header: list[str]) -> list[Format]:
     if fits("nn[nt.]nn"):
         return [layout for layout in _SIX_COLUMNS if layout.widths[0] <= _width(first) <= layout.widths[1]]
     if fits("nn[n.]n"):
-        if all(_width(row) in (1, 2) for row in rows[:5]) and not _is_percent(rows[:5], 2, 4, 3, 4):
+        spans = all(_width(row) in (1, 2) for row in rows[:5])
+        if spans and ("." in first[3] or not _is_percent(rows[:5], 2, 4, 3, 4)):
             return [Format("biscuit", "chrom pos end fraction n", 0, (1, 2))]
         scnmt, premethyst = Format("scnmt", "chrom pos m u _", 1), Format("premethyst", "chrom pos _ u m", 1)
         # The rows of premethyst also pass for scNMT's with 0 or 100 reads, but not the other way round.

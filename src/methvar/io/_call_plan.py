@@ -148,12 +148,12 @@ def _windows(window: int | Sequence[int] | None, step: int | None) -> dict[str, 
             raise ValueError("`step` applies to windows. Pass `window=` too, or leave it out.")
         return {}
     windows = {}
-    for width in window if isinstance(window, list | tuple) else [window]:
+    for width in np.atleast_1d(window).tolist():
         check_integer("window", width)
         check_integer("step", stride := width if step is None else step)
         if stride > width:
             raise ValueError(f"`step` is {step}, which would leave gaps between windows of {width}. Make it smaller.")
-        windows[f"{width}bp" if width % 1000 else f"{width // 1000}kb"] = Windows(int(width), int(stride))
+        windows[f"{width}bp" if width % 1000 else f"{width // 1000}kb"] = Windows(width, int(stride))
     return windows
 
 
@@ -165,7 +165,7 @@ def _sizes(chrom_sizes: StrPath | Mapping[str, int]) -> dict[str, int]:
         frame = table.read({table.columns[0]: "text", table.columns[1]: "position"})
         chrom_sizes = dict(frame.itertuples(index=False))
     sizes = {str(name): size for name, size in chrom_sizes.items()}
-    if not sizes or not all(isinstance(size, Integral) and size > 0 for size in sizes.values()):
+    if not sizes or not all(isinstance(size, Integral) and int(size) > 0 for size in sizes.values()):
         raise ValueError("`chrom_sizes` must give each chromosome a whole length of at least 1.")
     return sizes
 

@@ -14,7 +14,7 @@ from .._checks import check_choice, listing
 from .._files import StrPath
 from ..core.contexts import ANY, NOT_AFTER_G, context_name, context_pattern, overlap, pattern, within
 from ..core.genome import chrom_key
-from ..core.sites import Sites, Unit
+from ..core.sites import Sites, Unit, votes
 from ._call_formats import FORMATS, Format, recognise
 from ._call_genome import PATTERNS, mapped_genome
 from ._call_rows import read_rows
@@ -62,14 +62,15 @@ class Reader:
         tables = [_Calls(file, layout, self) for file, layout in opened if layout]
         if tables and not any(table.holds(name) for table in tables for name in self.contexts):
             raise _wrong_context(tables[0].path, tables[0].context, self.contexts)
-        sites, totals = {}, {}
+        sites, totals = {}, dict[str, int]()
         for name in dict.fromkeys([*self.contexts, *_QC_CONTEXTS]):
             holders = [table for table in tables if table.holds(name)]
             if name in self.contexts:
                 sites[name] = Sites.join([table.sites(name) for table in holders])
                 totals |= site_totals(name, sites[name], self.unit)
             elif holders and all(table.tells(name) for table in holders):
-                totals |= site_totals(name, Sites.join([table.sites(name) for table in holders]), self.unit)
+                sums = np.sum([table.sums(name) for table in holders], axis=0).tolist()
+                totals |= dict(zip((f"n_sites_{name}", f"mc_{name}", f"cov_{name}"), sums, strict=True))
         if self.spike_in:
             control = Sites.join([table.spike_in() for table in tables])
             totals |= {key: n for key, n in site_totals("spike_in", control, self.unit).items() if key[0] != "n"}
@@ -124,7 +125,8 @@ class _Calls:
             roles = [role for role in ("kind", "bases", "code") if role in rows]
             values, codes = zip(*(_factorised(rows[role]) for role in roles), strict=True)
             self.patterns = [layout.describe(*labels) for labels in product(*values)]
-            self.label = np.ravel_multi_index(codes, [max(len(found), 1) for found in values])
+            label = codes[0] if len(codes) == 1 else codes[0] * len(values[1]) + codes[1]
+            self.label = label.astype(np.min_scalar_type(len(self.patterns)))
         elif reader.fasta and len(rows) and reader.modification != "a":
             self.label, minus = mapped_genome(reader.fasta).label(file.path, self.names, self.codes, self.pos)
             self.patterns, self.minus = PATTERNS, minus if self.minus is None else self.minus
@@ -136,8 +138,8 @@ class _Calls:
         self.context = context_name(stated or "any")
         self.patterns = [found & context_pattern(self.context) for found in self.patterns]
         if self.label is not None:  # labels that no row has must not count as evidence
-            used = np.bincount(self.label, minlength=len(self.patterns))
-            self.patterns = [found if n else 0 for found, n in zip(self.patterns, used, strict=True)]
+            used = set(pl.Series(self.label).unique())
+            self.patterns = [found if at in used else 0 for at, found in enumerate(self.patterns)]
         control = [reader.spike_in is not None and chrom_key(n) == chrom_key(reader.spike_in) for n in self.names]
         self.is_control = np.array(control)[self.codes] if any(control) else None
 
@@ -159,16 +161,19 @@ class _Calls:
                 "pass `fasta=` to look them up, or `file_context=` if it holds one context only; `context='any'` "
                 "reads every site."
             )
-        wanted = context_pattern(name)
-        keep = None if self.label is None else self._rows(wanted, native=self.nome and name[0] == "C")
-        if self.is_control is not None:
-            keep = ~self.is_control if keep is None else keep & ~self.is_control
         pos = self.pos
-        if self.reader.pool_strands and within(wanted, _CG) and not self.layout.pooled and len(pos):
+        if self.reader.pool_strands and within(context_pattern(name), _CG) and not self.layout.pooled and len(pos):
             if self.minus is None:
                 raise ValueError(f"{self.path} gives no strands. To pool them, pass the genome as `fasta=`.")
             pos = pos - (self.minus & (pos > 0))
-        return self._sites(keep, pos)
+        return self._sites(self._selected(name), pos)
+
+    def sums(self, name: str) -> list[int]:
+        """Return the number of rows in a context, and their mc and cov. It spares sorting sites that nobody wants."""
+        keep = self._selected(name)
+        keep = np.ones(len(self.pos), bool) if keep is None else keep
+        counts = (self.mc, self.cov) if self.reader.unit == "reads" else votes(self.mc, self.cov)
+        return [int(np.count_nonzero(keep)), *(int((values * keep).sum()) for values in counts)]
 
     def spike_in(self) -> Sites:
         """Return the sites on the unmethylated control, but for those that a GpC methyltransferase reaches."""
@@ -177,9 +182,16 @@ class _Calls:
         native = True if self.label is None else self._rows(ANY, native=self.nome)
         return self._sites(self.is_control & native, self.pos)
 
+    def _selected(self, name: str) -> np.ndarray | None:
+        """Tell which rows are the cell's own and of a context; None stands for all."""
+        keep = None if self.label is None else self._rows(context_pattern(name), native=self.nome and name[0] == "C")
+        if self.is_control is None:
+            return keep
+        return ~self.is_control if keep is None else keep & ~self.is_control
+
     def _rows(self, wanted: int, *, native: bool = False) -> np.ndarray:
         chosen = [within(p, wanted) and (not native or overlap(p, NOT_AFTER_G)) for p in self.patterns]
-        return np.array(chosen, bool)[self.label]
+        return np.array(chosen, bool).take(self.label)  # type: ignore[arg-type]
 
     def _sites(self, keep: np.ndarray | None, pos: np.ndarray) -> Sites:
         columns = [self.codes, pos, self.mc, self.cov]
@@ -209,7 +221,8 @@ def _wrong_context(path: Path, found: str, wanted: Sequence[str]) -> ValueError:
 
 def _factorised(column: pl.Series) -> tuple[list[str], np.ndarray]:
     """Return the values of a column that has categories of its own, and each row's place among them."""
-    return column.dtype.categories.to_series().to_list(), column.to_physical().to_numpy()  # type: ignore[attr-defined]
+    values = column.dtype.categories.to_series()  # type: ignore[attr-defined]
+    return values.str.strip_chars().to_list(), column.to_physical().to_numpy()
 
 
 def _one_modification(rows: pl.DataFrame, reader: Reader, path: Path) -> pl.DataFrame:

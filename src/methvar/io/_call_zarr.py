@@ -38,7 +38,7 @@ def count_to_zarr(source: Source, features: Features, uns: Mapping[str, Any], ou
     require("dask.array", extra="dask")
     options = repr((FORMAT_VERSION, source.options, source.contexts, source.unit, features.digest))
     inputs = repr([fingerprint(cell, options) for cell in source.cells]) + source.obs.to_csv()
-    mark = {"format_version": FORMAT_VERSION, "inputs": hashlib.sha256(inputs.encode()).hexdigest()}
+    mark: dict[str, Any] = {"format_version": FORMAT_VERSION, "inputs": hashlib.sha256(inputs.encode()).hexdigest()}
     work = _work_folder(out)
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         if _mark(out) != mark:

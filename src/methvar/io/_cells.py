@@ -22,7 +22,7 @@ from ._text import open_table
 
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath] | pd.DataFrame
 
-_PATH_HEADERS = ("path", "file", "filename", "filepath", "files", "paths", "calls", "cov_file", "allc_path")
+_PATH_HEADERS = ("path", "file", "filename", "filepath", "files", "paths", "calls", "cov_file", "allc", "allc_path")
 _NAME_HEADERS = ("cell", "cell_id", "cell_name", "name", "id", "barcode", "sample", "sample_id", "sample_name")
 _ROLES = {"": _PATH_HEADERS} | {
     context: [form.format(word) for word in words for form in ("{}_path", "{}_file", "path_{}", "file_{}")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -169,7 +170,9 @@ def store(data: Data, mod: str | None, *, copy: bool, **slots: Mapping[str, Any]
     for name in (name for entries in slots.values() for name in entries):
         if not name or "/" in name:
             raise ValueError(f"{name!r} cannot be saved as a key. Choose a `key_added` that has text and no '/'.")
-    data = data.copy() if copy else data
+    if copy:
+        with nullcontext() if isinstance(data, AnnData) else mudata_defaults():
+            data = data.copy()
     adata = modality(data, mod)
     for slot, entries in slots.items():
         for name, value in entries.items():
@@ -186,7 +189,12 @@ def keep_features(data: Data, mod: str | None, keep: np.ndarray) -> None:
         return
     modality(data, mod)._inplace_subset_var(keep)
     if not isinstance(data, AnnData):
-        import mudata
-
-        with mudata.set_options(pull_on_update=False):
+        with mudata_defaults():
             data.update()
+
+
+def mudata_defaults() -> AbstractContextManager[Any]:
+    """Make mudata 0.3 behave as later versions do: it copies no columns up from the modalities, and does not warn."""
+    import mudata
+
+    return mudata.set_options(pull_on_update=False) if hasattr(mudata, "set_options") else nullcontext()

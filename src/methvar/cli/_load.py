@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .. import io, pp, tl
 from .._checks import listing
-from .._data import modality
+from .._data import modality, mudata_defaults
 from ..io._cells import _ROLES
 from ..io._methscan_prepare import is_prepare_folder
 from ..io._sheet import storable
@@ -91,7 +91,7 @@ def _read_stored(path: Path) -> Any:
             return anndata.read_h5ad(path)
         import mudata
 
-        with mudata.set_options(pull_on_update=False):
+        with mudata_defaults():
             return mudata.read_h5mu(path)
     except (OSError, KeyError, TypeError) as error:
         raise ValueError(f"{path} cannot be read ({error}). Check that it was written in full.") from error

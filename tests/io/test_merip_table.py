@@ -75,6 +75,11 @@ def test_faults_are_named(tmp_path, change, options, message):
         read(tmp_path, FEATURECOUNTS.replace(*change), **options)
 
 
+def test_a_row_of_totals_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"line 5.*sum"):
+        read(tmp_path, "peak,IP,input\na,1,2\nb,3,4\nc,5,6\nTotal,9,12\n")
+
+
 def test_real_tables(data_dir):
     tress = mv.io.read_merip(data_dir / "merip_tress" / "hela_mettl3.regions.tsv.gz")
     assert tress.var_names[0] == "chr4:56875217-56875817"

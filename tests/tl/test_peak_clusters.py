@@ -138,7 +138,7 @@ def test_few_and_identical_peaks_make_one_cluster(ip, method):
 def test_conditions_are_clustered_on_their_own(small):
     clustered(small, 3, groupby="condition", method="metcluster")
     alone = mv.tl.peak_clusters(small[2:], n_clusters=3, method="metcluster", copy=True)
-    np.testing.assert_allclose(small.varm["peak_cluster_prob_L2_3"], alone.varm["peak_cluster_prob"], atol=1e-2)
+    np.testing.assert_array_equal(small.varm["peak_cluster_prob_L2_3"], alone.varm["peak_cluster_prob"])
     assert mv.get.peak_clusters(small)["group"].value_counts().to_dict() == {"WT": 200, "L2/3": 200}
     assert mv.get.peak_clusters(small, table="replicates", group="L2/3")["replicate"].tolist() == ["rep3", "rep4"]
     assert list(alone.varm) == ["peak_cluster_prob"]

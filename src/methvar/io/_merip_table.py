@@ -85,6 +85,9 @@ def read_merip(
     if place and not is_spliced:
         kinds |= {place["start"]: "position", place["end"]: "position"}
     frame = table.read(kinds)
+    counts = frame[[*ip, *input]].to_numpy()
+    if counts.any(axis=1).sum() > 3 and (counts[-1] == counts[:-1].sum(axis=0)).all():
+        raise table.error(len(counts) - 1, "this row is the sum of all others, not a peak. Remove it.")
 
     others = frame.drop(columns=[*ip, *input, *place.values()]).select_dtypes(exclude="integer")
     if name is None and (first := table.columns[0]) in others and others[first].is_unique:

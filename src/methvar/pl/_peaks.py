@@ -115,6 +115,8 @@ def peak_bic(
         label = "Chosen, at the edge of the range" if fit["at_edge"] else "Chosen"
         ax.plot(sizes[chosen], excess[chosen], "o", color=RED, ms=9, label=label)
         ax.set_yscale("symlog", linthresh=10)
+        ax.set_yticks([0, *10 ** np.arange(1, 10)])
+        ax.yaxis.set_major_formatter("{x:,.0f}")
         ax.set(xlabel="Clusters", ylabel="BIC above the lowest", ylim=(-1.5, max(10, 2 * excess.max())))
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.legend(frameon=False, fontsize="small")

@@ -117,7 +117,6 @@ def peak_clusters(
     if empty := list(adata.obs_names[~total.any(axis=1)]):
         raise ValueError(f"Replicates {listing(empty)} have no reads in any peak. Check their files, or drop them.")
     mask, offsets = feature_mask(adata, mask_var), _offsets(adata, size_factors)
-    generator = np.random.default_rng(rng)
 
     # Names from the last call go, since its conditions may have differed.
     previous = stored_fits(adata.uns[key_added]) if "candidates" in adata.uns.get(key_added, {}) else []
@@ -126,6 +125,7 @@ def peak_clusters(
     fits = []
     for group, suffix, rows in _conditions(adata, groupby):
         where = "" if group is None else f" in condition {group!r}"
+        generator = np.random.default_rng(rng)  # afresh, so that a condition gets the labels it would get alone
         peaks = mask & total[rows].any(axis=0)
         counts = ip[rows][:, peaks].astype(np.int64), total[rows][:, peaks].astype(np.int64)
         possible = [size for size in candidates if size <= peaks.sum()]

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
-from .._parallel import thread_count
 from .counts import TILE_ENTRIES, Counts, Tile
 from .expression import Expression
 from .factors import Entries, Factors, Loadings, fit_factors
@@ -150,10 +149,8 @@ def embed_cells(
     views: Sequence[View], n_cells: int, n_comps: int, sample: np.ndarray, rng: np.random.Generator
 ) -> Embedding:
     """Learn `n_comps` factors on the cells at the rising positions `sample`, and place all `n_cells` cells."""
-    learned, varying = zip(*(_learn(view, sample) for view in views), strict=True)
-    # On small matrices, BLAS threads cost more than they save.
-    threads = thread_count() if sum(part.weight.size for part in learned) > TILE_ENTRIES else 1
-    with _blas().limit(limits=threads, user_api="blas"):
+    with _blas().limit(limits=1, user_api="blas"):
+        learned, varying = zip(*(_learn(view, sample) for view in views), strict=True)
         factors = fit_factors(learned, n_comps, rng)
         if len(sample) == n_cells:
             placed = [factors.place(sum(map(Loadings.evidence, factors.views, learned)))]

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from .._logging import progress
+from .._parallel import ordered_map
 from . import packed
 
 _MOST_SWEEPS = 40
@@ -54,8 +55,8 @@ class Loadings(NamedTuple):
     def evidence(self, entries: Entries, features: slice = slice(None)) -> np.ndarray:
         """Return what the entries of these features tell of each cell's scores. It adds over features."""
         size, scale = len(self.mean), self.noise_precision[features]
-        evidence = (self.second[1:, features] * scale) @ entries.weight.T
-        evidence[: size - 1] = (self.mean[1:, features] * scale) @ entries.weighted.T - evidence[: size - 1]
+        evidence = _product(self.second[1:, features] * scale, entries.weight.T)
+        evidence[: size - 1] = _product(self.mean[1:, features] * scale, entries.weighted.T) - evidence[: size - 1]
         return evidence
 
 
@@ -105,7 +106,7 @@ class Factors:
 def fit_factors(views: Sequence[Entries], n_comps: int, rng: np.random.Generator) -> Factors:
     """Fit views of the same cells together. Every feature needs an observed entry."""
     mean = _starting_scores(views, n_comps, rng)
-    covariance = np.zeros((n_comps * (n_comps + 1) // 2, mean.shape[1]), np.float32)
+    covariance = np.tile(packed.pack(0.01 * np.eye(n_comps))[:, None], mean.shape[1])
     prior, fits = _Normal(np.zeros(n_comps), np.eye(n_comps)), [_View(view, n_comps) for view in views]
     places = np.zeros(mean.shape)
     for _ in progress(range(_MOST_SWEEPS), "Embedding"):
@@ -128,7 +129,7 @@ def fit_factors(views: Sequence[Entries], n_comps: int, rng: np.random.Generator
     sign = np.where(sum((part**3).sum(axis=0) for part in on_axes) < 0, -1, 1)
     scale = sign * np.sqrt(strength.clip(0) + 1)  # signal and noise
     explained = np.array([np.diag(from_axes.T @ metric @ from_axes) * mean.shape[1] for metric in metrics])
-    total = np.array([fit.squares @ fit.noise_precision for fit in fits])
+    total = np.maximum([fit.squares @ fit.noise_precision for fit in fits], explained.sum(axis=1))
     to_axes = np.linalg.inv(from_axes).T * scale
     on_axes = [part / scale for part in on_axes]
     return Factors(loadings, prior, mean.mean(axis=1), to_axes, metrics.sum(axis=0), on_axes, explained, total)
@@ -145,7 +146,7 @@ class _View:
 
     def update(self, moments: np.ndarray, size: int) -> Loadings:
         """Update the loadings, then their priors, from the packed second moments of 1 and the cells' scores."""
-        information, pull = moments @ self.entries.weight, moments[:size] @ self.entries.weighted
+        information, pull = _product(moments, self.entries.weight), _product(moments[:size], self.entries.weighted)
         second = information * self.noise_precision
         second[0] *= 1.001  # an almost flat prior on the intercept
         second[size:] += packed.pack(self.precision)[:, None] * self.scale
@@ -177,11 +178,20 @@ def _starting_scores(views: Sequence[Entries], n_comps: int, rng: np.random.Gene
     for _ in range(5):
         basis = linalg.qr(image, mode="economic", check_finite=False)[0]
         image = by_cell * sum(
-            view.weighted @ ((by_cell * basis).T @ view.weighted * scale).T
+            _product(_product((by_cell * basis).T, view.weighted) * scale, view.weighted.T).T
             for view, scale in zip(views, by_feature, strict=True)
         )
     scores = (basis @ np.linalg.eigh(basis.T @ image)[1][:, ::-1][:, :n_comps]).T
     return np.ascontiguousarray(scores * np.float32(len(depth) ** 0.5))
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Multiply on a thread pool. BLAS's own threads spin while they wait, which is very slow on a busy machine."""
+    width = max(2**20 // len(right), 256)
+    if right.shape[1] <= width:
+        return left @ right
+    blocks = np.array_split(right, -(-right.shape[1] // width), axis=1)
+    return np.hstack(list(ordered_map(left.__matmul__, blocks)))
 
 
 def _settled(before: np.ndarray, after: np.ndarray) -> bool:
@@ -192,7 +202,7 @@ def _settled(before: np.ndarray, after: np.ndarray) -> bool:
 
 def _kept_alive(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     spread, centre = _spread(mean), mean.mean(axis=1, keepdims=True)
-    total = spread + packed.unpack(covariance.mean(axis=1)) + 1e-6 * np.eye(len(mean))
+    total = spread + packed.unpack(covariance.mean(axis=1))
     share, directions = linalg.eigh(spread, total)
     growth = np.sqrt(_LEAST_SHARE / share.clip(1e-6, _LEAST_SHARE))
     return centre + np.float32((total @ directions * growth) @ directions.T) @ (mean - centre)

@@ -1,0 +1,129 @@
+"""The embedding, RNA variability, and their plots and simulators."""
+
+import importlib.util
+import io
+
+import matplotlib.pyplot as plt
+import numpy as np
+from anndata import AnnData
+from scipy import optimize, stats
+
+import methvar as mv
+
+from ..harness import Job, case
+from ..studies.embedding import mofa
+
+CELLS_AND_FEATURES = {"small": (200, 1000), "usual": (3069, 4000), "large": (30_690, 4000)}
+CELLS_AND_GENES = {"small": (100, 1000), "usual": (848, 14_000), "large": (8480, 14_000)}
+
+
+def cell_types(n_cells, n_features):
+    return mv.datasets.simulate_cell_types(n_cells, n_features, n_types=12, rng=601)
+
+
+def multiome(size):
+    return mv.datasets.simulate_rna(*CELLS_AND_GENES[size], rng=602)
+
+
+def described(shape, columns="features"):
+    return f"{shape[0]:,} cells x {shape[1]:,} {columns}"
+
+
+def rendered(draw):
+    def run():
+        np.ravel(draw())[0].figure.savefig(io.BytesIO(), format="png")
+        plt.close("all")
+
+    return run
+
+
+@case("tl.embed")
+def embed(size, folder):
+    adata = cell_types(*CELLS_AND_FEATURES[size])
+    job = Job(described(adata.shape), lambda: mv.tl.embed(adata))
+    if size != "large" and importlib.util.find_spec("mofapy2"):
+        # MOFA's work in each iteration is proportional to the cells.
+        part = adata[:300].copy()
+        job.baseline_name, job.baseline_scale = "mofapy2, spike-and-slab off", adata.n_obs / part.n_obs
+        job.baseline = lambda: mofa(part, spike_and_slab=False)
+    return job
+
+
+@case("tl.embed, atlas")
+def embed_atlas(size, folder):
+    block = cell_types(5000, 2000)
+    repeats = {"small": 2, "usual": 20, "large": 200}[size]
+    layers = {name: block.layers[name].astype(np.uint8) for name in ("mc", "cov")}
+    if size == "large":
+        import dask.array as da
+
+        layers = {name: da.from_array(values, chunks=-1) for name, values in layers.items()}
+    layers = {name: np.concatenate([values] * repeats) for name, values in layers.items()}
+    adata = AnnData(shape=layers["mc"].shape, layers=layers)
+    return Job(described(adata.shape) + (", lazy" if size == "large" else ""), lambda: mv.tl.embed(adata))
+
+
+@case("tl.rna_variability")
+def rna_variability(size, folder):
+    rna = multiome(size)["rna"]
+    sizes = rna.obs["true_size_factor"].to_numpy()
+
+    def loss(point, counts):
+        mean, delta = np.exp(point)
+        return -stats.nbinom.logpmf(counts, 1 / delta, 1 / (1 + delta * mean * sizes)).sum()
+
+    def gene_by_gene():
+        for counts in rna.X[:, :100].T:
+            optimize.minimize(loss, [np.log(counts.mean() + 0.1), 0], (counts,), "L-BFGS-B", bounds=[(-10, 15)] * 2)
+
+    name = "SciPy maximum likelihood, gene by gene"
+    return Job(described(rna.shape, "genes"), lambda: mv.tl.rna_variability(rna), name, gene_by_gene, rna.n_vars / 100)
+
+
+@case("get.rna_link")
+def rna_link(size, folder):
+    mdata = multiome(size)
+    met, rna = mdata["met"], mdata["rna"]
+
+    def gene_by_gene():
+        for mc, cov, counts in zip(*(x[:, :500].T for x in (met.layers["mc"], met.layers["cov"], rna.X)), strict=True):
+            seen = cov > 0
+            matrix = np.cov(mc[seen] / cov[seen], np.log1p(counts[seen]), aweights=cov[seen])
+            r = matrix[0, 1] / np.sqrt(matrix[0, 0] * matrix[1, 1] + 1e-30)
+            stats.t.sf(abs(r) * np.sqrt((seen.sum() - 2) / (1 - r**2)), seen.sum() - 2)
+
+    name = "NumPy and SciPy, gene by gene"
+    return Job(described(rna.shape, "genes"), lambda: mv.get.rna_link(mdata), name, gene_by_gene, rna.n_vars / 500)
+
+
+@case("pl.variance_explained")
+def variance_explained(size, folder):
+    adata = cell_types(CELLS_AND_FEATURES[size][0], 300)
+    mv.tl.embed(adata)
+    return Job(described(adata.shape), rendered(lambda: mv.pl.variance_explained(adata)))
+
+
+@case("pl.rna_link")
+def plot_rna_link(size, folder):
+    mdata = mv.datasets.simulate_rna(100, {"small": 1000, "usual": 14_000, "large": 140_000}[size], rng=603)
+    mv.tl.fit(mdata, mod="met")
+    mv.tl.rna_variability(mdata, mod="rna")
+    return Job(described(mdata["rna"].shape, "genes"), rendered(lambda: mv.pl.rna_link(mdata)))
+
+
+@case("pl.rna_gene")
+def plot_rna_gene(size, folder):
+    mdata = multiome(size)
+    return Job(
+        described(mdata["rna"].shape, "genes"), rendered(lambda: mv.pl.rna_gene(mdata, "Gene7", groupby="stage"))
+    )
+
+
+@case("datasets.simulate_cell_types")
+def simulate_cell_types(size, folder):
+    return Job(described(CELLS_AND_FEATURES[size]), lambda: cell_types(*CELLS_AND_FEATURES[size]))
+
+
+@case("datasets.simulate_rna")
+def simulate_rna(size, folder):
+    return Job(described(CELLS_AND_GENES[size], "genes"), lambda: multiome(size))

@@ -1,0 +1,117 @@
+"""The embedding against MOFA and PCA on the same features."""
+
+import contextlib
+import importlib.util
+import io
+import os
+import time
+import warnings
+from pathlib import Path
+
+import igraph
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import kneighbors_graph
+
+import methvar as mv
+
+
+def n_comps(adata):
+    return min(15, adata.n_obs - 1)
+
+
+def mofa(adata, *, spike_and_slab):
+    """Return MOFA's factors of the rates, with unobserved entries missing and its other options at their defaults."""
+    from mofapy2.run.entry_point import entry_point
+
+    mc, cov = adata.layers["mc"], adata.layers["cov"]
+    observed = cov >= adata.uns.get("filter", {}).get("params", {}).get("min_cov", 1)
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = entry_point()
+        model.set_data_matrix([[np.where(observed, mc / np.maximum(cov, 1), np.nan)]], likelihoods=["gaussian"])
+        model.set_model_options(factors=n_comps(adata), spikeslab_weights=spike_and_slab)
+        model.set_train_options(seed=0, quiet=True)
+        model.build()
+        model.run()
+    return model.model.nodes["Z"].getExpectation()
+
+
+def embed(adata):
+    mv.tl.embed(adata)
+    return adata.obsm["X_methvar"]
+
+
+def pca(adata):
+    mv.pp.rates(adata)
+    return PCA(n_comps(adata), random_state=0).fit_transform(adata.X)
+
+
+def k_means(scores, truth):
+    return KMeans(truth.nunique(), n_init=10, random_state=0).fit_predict(scores)
+
+
+def largest_shallow_share(scores, depth):
+    """Return the largest share of a Leiden cluster that the shallowest fifth of the cells make up."""
+    graph = igraph.Graph(np.column_stack(kneighbors_graph(scores, 15).nonzero()))
+    clusters = np.array(graph.community_leiden("modularity").membership)
+    return (depth < depth.quantile(0.2)).groupby(clusters).mean().max()
+
+
+def angermueller(folder):
+    table = folder / "region_counts.tsv.gz"
+    adata = mv.io.read_table(table, feature="region", cell="cell", mc="met", cov="total")
+    adata.obs["culture"] = pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0)["culture"]
+    return adata
+
+
+def best_features(adata, min_cov=3):
+    mv.pp.filter(adata, min_cov=min_cov)
+    mv.tl.fit(adata)
+    mv.tl.hvf(adata, n_top=10)
+    return adata[:, adata.var["hvf_rank"] <= 2000].copy()
+
+
+def data_sets(quick):
+    yield "Smallwood", best_features(mv.datasets.smallwood()), "culture"
+    for name in ("promoters", "active_enhancers"):
+        yield f"Embryo {name.removeprefix('active_')}", best_features(mv.datasets.embryo(name)), "stage"
+    folder = Path(os.environ.get("METHVAR_TEST_DATA", ""), "scmt_angermueller2016")
+    if folder.is_dir():
+        for min_cov in (3, 1):
+            yield f"Angermueller, min_cov {min_cov}", best_features(angermueller(folder), min_cov), "culture"
+    shape = (300, 1000) if quick else (800, 2000)
+    for name, options, seed in [("strong", {"effect": 1.5}, 21), ("weak", {"effect": 1.0}, 22)]:
+        yield f"Simulated, {name}", mv.datasets.simulate_cell_types(*shape, n_types=8, rng=seed, **options), "cell_type"
+
+
+def main(out: Path, quick: bool = False):
+    methods = {"methvar": embed, "PCA": pca}
+    if importlib.util.find_spec("mofapy2"):
+        methods["MOFA"] = lambda adata: mofa(adata, spike_and_slab=True)
+        methods["MOFA, no spike-and-slab"] = lambda adata: mofa(adata, spike_and_slab=False)
+    for method in methods.values():  # so that imports are not timed
+        method(mv.datasets.simulate_cell_types(30, 200))
+    rows = []
+    for name, adata, label in data_sets(quick):
+        for method_name, method in methods.items():
+            start = time.process_time()
+            scores = method(adata)
+            row = {"data": name, "cells": adata.n_obs, "features": adata.n_vars, "method": method_name}
+            row["cpu_s"] = time.process_time() - start
+            row["ari"] = adjusted_rand_score(adata.obs[label], k_means(scores, adata.obs[label]))
+            if "depth" in adata.obs:
+                row["shallow_share"] = largest_shallow_share(scores, adata.obs["depth"])
+            rows.append(row)
+    table = pd.DataFrame(rows)
+    table.to_csv(out / "embedding.tsv", sep="\t", index=False, float_format="%.3g")
+
+    ari = table.pivot_table("ari", "data", "method", sort=False)
+    ax = ari.iloc[::-1].plot.barh(figsize=(7, 4.5), width=0.8, xlabel="Adjusted Rand index of k-means", ylabel="")
+    ax.legend(frameon=False, fontsize=8, ncols=4, loc="lower center", bbox_to_anchor=(0.4, 1))
+    ax.figure.savefig(out / "embedding.png", dpi=90, bbox_inches="tight")
+    plt.close(ax.figure)

@@ -16,7 +16,6 @@ from call_files import counts, edge_regions, expected, random_calls, write_calls
 
 import methvar as mv
 from methvar.io import _call_reader
-from methvar.io._call_zarr import read_zarr
 
 CELLS = [random_calls(seed) for seed in range(12)]
 REGIONS = edge_regions(CELLS[0])
@@ -47,7 +46,7 @@ def assert_whole(adata):
 def assert_unreadable(out):
     assert not out.exists()
     with pytest.raises(ValueError, match="incomplete"):
-        read_zarr(out)
+        mv.io.read_zarr(out)
     with pytest.raises((OSError, ValueError)):
         ad.read_zarr(f"{out}.partial")
 
@@ -71,7 +70,7 @@ def test_store_equals_memory(paths, out, monkeypatch, caplog):
 def test_several_modalities(paths, out):
     lazy = mv.io.read_calls(paths, regions=REGIONS, window=100, out=out)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
+        warnings.simplefilter("ignore")
         loaded = mudata.read_zarr(out)
     for mdata in (lazy, loaded):
         assert list(mdata.mod) == ["regions", "100bp"]
@@ -116,10 +115,10 @@ def test_existing_output_is_kept(paths, out, opened):
         mv.io.read_calls(paths, window=50, out=out)
     with pytest.raises(ValueError, match="not a zarr store"):
         mv.io.read_calls(paths, window=50, out=paths[0].parent)
-    assert_whole(read_zarr(out))
+    assert_whole(mv.io.read_zarr(out))
     zarr.open_group(out, use_consolidated=False).attrs["methvar"] = {"format_version": 2}
     with pytest.raises(ValueError, match="format version 2"):
-        read_zarr(out)
+        mv.io.read_zarr(out)
 
 
 def test_full_disk_is_foreseen(paths, out, monkeypatch):

@@ -17,7 +17,7 @@ from ..core.genome import chrom_key
 from ..core.sites import Sites, Unit, votes
 from ._call_formats import FORMATS, Format, recognise
 from ._call_genome import PATTERNS, mapped_genome
-from ._call_rows import read_rows
+from ._call_rows import category, read_rows
 from ._cells import CallFile, Cell
 
 _QC_CONTEXTS = ("CG", "CH", "CCC")
@@ -114,7 +114,9 @@ class _Calls:
     def __init__(self, file: CallFile, layout: Format, reader: Reader) -> None:
         self.path, self.reader, self.layout = file.path, reader, layout
         rows = _one_modification(read_rows(file.path, layout, strands=reader.pool_strands), reader, file.path)
-        self.names, self.codes = _factorised(rows["chrom"])
+        lengths, chroms = rows.drop_in_place("chrom").rle().struct.unnest()  # cheaper than hashing every row
+        self.names, runs = _factorised(chroms.cast(category()))
+        self.codes = np.repeat(runs.astype(np.min_scalar_type(len(self.names))), lengths.to_numpy())
         self.pos, self.mc, self.cov = (rows[name].to_numpy() for name in ("pos", "mc", "cov"))
         self.minus = rows["strand"].is_in(["-", "R", "G"]).to_numpy() if "strand" in rows else None
         self.label: np.ndarray | None = None

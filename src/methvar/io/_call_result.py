@@ -6,6 +6,7 @@ from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import pandas as pd
+from anndata import AnnData
 
 from .._data import Data
 from ._call_counts import Modality, RowCounter, Survey
@@ -50,10 +51,15 @@ def build(
         built[modality.name].uns.update(uns)
     if len(built) == 1:
         return built[modalities[0].name]
+    return as_mudata(built, obs)
+
+
+def as_mudata(modalities: Mapping[str, AnnData], obs: pd.DataFrame) -> Data:
+    """Join modalities of the same cells."""
     from mudata import MuData  # slow to import, and seldom needed
 
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # mudata 0.3 announces a change to its own default
-        mdata = MuData(built)
+        warnings.simplefilter("ignore")  # mudata announces changes to its own defaults, and sets off pandas' notices
+        mdata = MuData(dict(modalities))
     mdata.obs = obs
     return mdata

@@ -8,7 +8,7 @@ import polars as pl
 from ._call_formats import REMARK, Format, intact
 
 LABELS = ("kind", "bases", "code")
-_TEXT = ("chrom", "strand", "base", *LABELS)
+_TEXT = ("strand", "base", *LABELS)
 _NUMBERS = {
     "pos": pl.UInt32,
     "end": pl.UInt32,
@@ -23,7 +23,7 @@ _NUMBERS = {
 def read_rows(path: Path, layout: Format, *, strands: bool) -> pl.DataFrame:
     """Return the covered rows: ``chrom``, 0-based ``pos``, ``mc``, ``cov``, any labels and, if asked for, ``strand``.
 
-    Text is categorical. The file is streamed, so memory holds only these columns.
+    Labels are categorical. The file is streamed, so memory holds only these columns.
     """
     with intact(path):
         if layout.separator:
@@ -46,7 +46,7 @@ def read_rows(path: Path, layout: Format, *, strands: bool) -> pl.DataFrame:
 
 
 def _scan_typed(path: Path, layout: Format) -> pl.LazyFrame:
-    schema = {role: _category() if role in _TEXT else _NUMBERS.get(role, pl.String) for role in layout.roles}
+    schema = {role: category() if role in _TEXT else _NUMBERS.get(role, pl.String) for role in layout.roles}
     return pl.scan_csv(
         path,
         has_header=False,
@@ -69,7 +69,7 @@ def _scan_lines(path: Path, layout: Format) -> pl.LazyFrame:
     def field(at: int, role: str) -> pl.Expr:
         text = pl.col("line").list.get(at, null_on_oob=True).str.strip_chars(' "').replace("", None).alias(role)
         if role not in _NUMBERS:
-            return text.cast(_category()) if role in _TEXT else text
+            return text.cast(category()) if role in _TEXT else text
         if _NUMBERS[role] == pl.Float64:
             return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         number = text.cast(pl.Float64, strict=False)
@@ -79,8 +79,9 @@ def _scan_lines(path: Path, layout: Format) -> pl.LazyFrame:
     return lines.with_columns(fields).select("number", *(field(at, role) for at, role in enumerate(roles)))
 
 
-def _category() -> pl.Categorical:
-    return pl.Categorical(pl.Categories.random())  # codes of its own, which start at 0
+def category() -> pl.Categorical:
+    """Return a categorical type with codes of its own, which start at 0."""
+    return pl.Categorical(pl.Categories.random())
 
 
 def _checked(rows: pl.LazyFrame, layout: Format, strands: bool, *kept: str) -> pl.LazyFrame:

@@ -21,7 +21,7 @@ from .._parallel import ordered_map, thread_count
 from ..core.counts import TILE_ROWS
 from ._call_counts import Matrix, RowCounter, Survey
 from ._call_plan import Features
-from ._call_result import build
+from ._call_result import as_mudata, build
 from ._call_sources import Source
 from ._resume import fingerprint
 
@@ -113,13 +113,9 @@ def read_zarr(path: StrPath) -> Data:
     root = zarr.open_group(path, mode="r")
     if "mod" not in root:
         return _lazy(root)
-    from mudata import MuData  # slow to import, and seldom needed
-
     mods: Any = root["mod"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # mudata 0.3 announces a change to its own default
-        mdata = MuData({name: _lazy(mods[name]) for name in mods.attrs.get("mod-order", list(mods))})
-    mdata.obs = ad.io.read_elem(root["obs"])
+    modalities = {name: _lazy(mods[name]) for name in mods.attrs.get("mod-order", list(mods))}
+    mdata = as_mudata(modalities, ad.io.read_elem(root["obs"]))
     for slot in ("obsm", "obsp", "uns"):
         getattr(mdata, slot).update(ad.io.read_elem(root[slot]) if slot in root else {})
     return mdata
@@ -146,7 +142,7 @@ def _mark(path: Path) -> Any:
 
 def _check_space(sample: Sequence[Path], n_cells: int, work: Path) -> None:
     size = np.mean([part.stat().st_size for part in sample]) * n_cells
-    written = sum(part.stat().st_size for part in work.glob("cells/*/*"))
+    written = sum(part.stat().st_size for part in work.glob("cells/*/[!.]*"))  # the rest is being written
     needed, free = 2.5 * size - written, shutil.disk_usage(work).free  # the rows, and the store with a margin
     logger.info("The store will take about %.3g GB, and twice that while it is written.", size / 1e9)
     if needed > free:

@@ -111,9 +111,9 @@ class SiteStore:
                 found.setdefault(part.context, {}).setdefault(run.chrom, []).append((part, run))
         return found
 
-    def spelling(self, context: str, chrom: str) -> str | None:
-        """Return the store's name for a chromosome, or None if it has no site there."""
-        return next((name for name in self.runs(context) if chrom_key(name) == chrom_key(chrom)), None)
+    def spellings(self) -> dict[str, str]:
+        """Return the store's name for each chromosome, by `chrom_key`."""
+        return {chrom_key(name): name for runs in self._runs.values() for name in runs}
 
     def read(self, context: str, chrom: str, start: int, end: int) -> pl.DataFrame:
         """Return ``cell``, ``pos``, ``mc`` and ``cov`` (read counts) of all cells in a stretch of a chromosome."""

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 
 
 def batch_ranges(sizes: Iterable[int], first: int) -> Iterator[range]:
-    """Number cells with these numbers of sites from `first`, in batches that fit in memory."""
+    """Split the cells from `first` on, which have these numbers of sites, into batches that fit in memory."""
     end, total = first, 0
     for size in sizes:
         end, total = end + 1, total + size

@@ -1,0 +1,200 @@
+"""The calls of every cell at one locus, with group means, regions and genes."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from mpl_toolkits.axes_grid1 import make_axes_locatable
+from scipy.ndimage import gaussian_filter1d
+
+from .._checks import check_integer, listing
+from .._files import StrPath
+from ..core.genome import chrom_key
+from ..core.scan_tiles import Calls
+from ..io._regions import as_regions, read_regions
+from ..io._store_view import GroupBy, view_store
+from ._common import BLACK, BLUE, GREY, RED, axes, palette
+
+_WIDEST = 5_000_000
+_GRID = 400
+_GENE_ROWS = 4
+
+
+def locus(
+    store: StrPath,
+    region: str | pd.Series | tuple[str, int, int],
+    *,
+    flank: int = 3000,
+    groupby: GroupBy = None,
+    groups: Sequence[str] | None = None,
+    cells: Iterable[str] | None = None,
+    context: str | None = None,
+    regions: StrPath | pd.DataFrame | None = None,
+    genes: StrPath | pd.DataFrame | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    r"""Draw cells by sites at a locus, under the smoothed mean of each group.
+
+    Within a group, cells are sorted by their methylation inside `region`.
+
+    Parameters
+    ----------
+    store
+        A site store from :func:`methvar.io.import_calls`.
+    region
+        ``"chr1:1000-3000"``, ``("chr1", 1000, 3000)`` or a row of a table of regions, all 0-based and half-open; or the
+        name of one of `genes`.
+    flank
+        Bases to show on either side. The whole view may span up to 5 Mb.
+    groupby, groups, cells, context
+        As for :func:`methvar.tl.variable_regions`.
+    regions
+        Regions to shade, such as the result of :func:`methvar.tl.variable_regions`, or a BED file.
+    genes
+        A GTF file or, faster for many plots, the result of ``read_regions(gtf, kind="gene_bodies")``.
+    ax
+        The axes whose space the panels share.
+
+    Returns
+    -------
+    The axes of the cells.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> from pathlib import Path
+    >>> _ = Path("a.cov").write_text("chr1\t851\t851\t100\t2\t0\nchr1\t1011\t1011\t0\t0\t1\n")
+    >>> ax = mv.pl.locus(mv.io.import_calls("a.cov", "sites"), "chr1:800-1200", flank=200)
+    """
+    check_integer("flank", flank, minimum=0)
+    view = view_store(store, context=context, groupby=groupby, groups=groups, cells=cells)
+    if genes is not None and not isinstance(genes, pd.DataFrame):
+        genes = read_regions(genes, kind="gene_bodies")
+    name, inner_start, inner_end = _coordinates(region, genes)
+    chrom = view.store.spellings().get(chrom_key(name))
+    if chrom is None:
+        raise ValueError(f"`region` is on {name!r}, where the store has no site. It has {listing(view.chroms)}.")
+    start, end = max(inner_start - flank, 0), inner_end + flank
+    if end - start > _WIDEST:
+        raise ValueError(
+            f"The view spans {end - start:,} bases, and the limit is {_WIDEST:,}. Narrow `region` or `flank`."
+        )
+    shaded, genes = (_within(table, chrom, start, end) for table in (regions, genes))
+    calls, codes = view.calls(chrom, start, end), view.groups.codes
+    colors = palette(len(view.groups.categories)) if groupby is not None else [BLACK]
+
+    ax = axes(ax, size=(7, 5))
+    panels = make_axes_locatable(ax)
+    top = axes(panels.append_axes("top", "30%", pad=0.1, sharex=ax))
+    for code, color in enumerate(colors):
+        top.plot(*_smoothed(calls, codes[calls.cell] == code, start, end), color=color, lw=1.3)
+    top.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1], ylabel=f"Mean {view.context}")
+    top.tick_params(labelbottom=False)
+
+    _draw_cells(ax, calls, codes, (calls.pos >= inner_start) & (calls.pos < inner_end))
+    top.legend(
+        *ax.get_legend_handles_labels(),
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=2,
+        frameon=False,
+        fontsize=8,
+        markerscale=7 / _mark_height(len(codes)),
+    )
+    ax.set_ylabel(f"{len(codes):,} cells")
+    if groupby is not None:
+        sizes = np.bincount(codes)
+        ax.set_yticks(np.cumsum(sizes) - sizes / 2 - 0.5, view.groups.categories, parse_math=False)
+        for label, color in zip(ax.get_yticklabels(), colors, strict=True):
+            label.set_color(color)
+        ax.hlines(np.cumsum(sizes)[:-1] - 0.5, start, end, color=GREY, lw=0.6)
+    if shaded is not None:
+        for panel in (top, ax):
+            for left, right in zip(shaded["start"], shaded["end"], strict=True):
+                panel.axvspan(left, right, color="#f0e442", alpha=0.25, lw=0, zorder=0)
+    bottom = ax
+    if genes is not None:
+        bottom = axes(panels.append_axes("bottom", "16%", pad=0.05, sharex=ax))
+        _draw_genes(bottom, genes, start, end)
+        ax.tick_params(bottom=False, labelbottom=False)
+    bottom.set(xlim=(start, end), xlabel=f"Position on {chrom} (bp)")
+    bottom.xaxis.set(major_locator=MaxNLocator(5), major_formatter=StrMethodFormatter("{x:,.0f}"))
+    return ax
+
+
+def _coordinates(region: str | pd.Series | tuple[str, int, int], genes: pd.DataFrame | None) -> tuple[str, int, int]:
+    found: Sequence[object] = ()
+    if isinstance(region, str):
+        if match := re.fullmatch(r"(.+):(\d[\d,]*)-(\d[\d,]*)", region.strip()):
+            found = (match[1], *(int(number.replace(",", "")) for number in match.groups()[1:]))
+        elif genes is not None and (named := _gene_names(genes) == region).any():
+            found = tuple(genes.loc[named, ["chrom", "start", "end"]].iloc[0])
+    elif isinstance(region, pd.Series):
+        found = tuple(region.reindex(["chrom", "start", "end"]))
+    elif isinstance(region, tuple | list):
+        found = region
+    if len(found) != 3:
+        raise ValueError(
+            f"`region` is {region!r}. Give 'chr1:1000-3000', a row of regions, or the name of one of `genes`."
+        )
+    row = as_regions(pd.DataFrame([found], columns=["chrom", "start", "end"], index=["region"])).iloc[0]
+    return row["chrom"], int(row["start"]), int(row["end"])
+
+
+def _gene_names(genes: pd.DataFrame) -> np.ndarray:
+    return np.asarray(genes.get("gene", genes.index), str)
+
+
+def _within(table: StrPath | pd.DataFrame | None, chrom: str, start: int, end: int) -> pd.DataFrame | None:
+    if table is None or (isinstance(table, pd.DataFrame) and table.empty):
+        return None
+    table = as_regions(table)
+    on_chrom = table["chrom"].isin([name for name in table["chrom"].unique() if chrom_key(name) == chrom_key(chrom)])
+    return table[on_chrom & (table["start"] < end) & (table["end"] > start)].sort_values("start")
+
+
+def _smoothed(calls: Calls, chosen: np.ndarray, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a kernel average of the chosen calls, which is missing far from any site."""
+    total, methylated = (
+        gaussian_filter1d(
+            np.histogram(calls.pos[at], _GRID, (start, end))[0].astype(float), _GRID / 60, mode="constant"
+        )
+        for at in (chosen, chosen & calls.methylated)
+    )
+    return start + (np.arange(_GRID) + 0.5) * (end - start) / _GRID, methylated / np.where(total > 0.01, total, np.nan)
+
+
+def _mark_height(n_cells: int) -> float:
+    return float(np.clip(190 / n_cells, 1, 7))
+
+
+def _draw_cells(ax: Axes, calls: Calls, codes: np.ndarray, inside: np.ndarray) -> None:
+    total, methylated = (
+        np.bincount(calls.cell[at], minlength=len(codes)) for at in (inside, inside & calls.methylated)
+    )
+    row = np.argsort(np.lexsort((methylated / np.where(total, total, np.nan), codes)))
+    for at, color, label in [(calls.methylated, RED, "methylated"), (~calls.methylated, BLUE, "unmethylated")]:
+        style = {"marker": "|", "markersize": _mark_height(len(codes)), "markeredgewidth": 1.8, "rasterized": True}
+        ax.plot(calls.pos[at], row[calls.cell[at]], ls="", color=color, label=label, **style)  # type: ignore[arg-type]
+    ax.set(ylim=(len(codes) - 0.5, -0.5), yticks=[])
+    ax.tick_params(left=False)
+
+
+def _draw_genes(ax: Axes, genes: pd.DataFrame, start: int, end: int) -> None:
+    """Draw each gene on the row that has been free for longest, with arrows along its strand."""
+    reached = np.full(min(max(len(genes), 1), _GENE_ROWS), -1)
+    strands = genes.get("strand", [""] * len(genes))
+    for name, left, right, strand in zip(_gene_names(genes), genes["start"], genes["end"], strands, strict=True):
+        row, left, right = int(reached.argmin()), max(left, start), min(right, end)
+        reached[row] = right
+        along = np.linspace(left, right, 2 + 20 * (right - left) // (end - start))
+        ax.plot(along, np.full(len(along), row), color=BLACK, lw=1, marker={"+": "4", "-": "3"}.get(strand, ""), ms=6)
+        if len(genes) <= 8 * _GENE_ROWS:
+            ax.text(
+                (left + right) / 2, row - 0.15, name, ha="center", va="bottom", size=7, style="italic", parse_math=False
+            )
+    ax.set(ylim=(len(reached) - 0.6, -0.9), yticks=[])
+    ax.spines["left"].set_visible(False)

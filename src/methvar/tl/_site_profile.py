@@ -1,0 +1,132 @@
+"""Methylation around a set of positions, per cell."""
+
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._checks import check_choice, check_integer
+from .._data import record
+from .._files import StrPath
+from ..core.genome import check_shared_chroms, chrom_key
+from ..io._call_reader import CellSites
+from ..io._regions import as_regions, read_regions
+from ..io._site_store import open_store
+
+_MOST_BINS = 10_000
+
+
+def site_profile(
+    store: StrPath,
+    positions: StrPath | pd.DataFrame,
+    *,
+    anchor: Literal["center", "start", "end"] | None = None,
+    flank: int = 4000,
+    bin_size: int = 200,
+    context: str | None = None,
+    n_jobs: int | None = None,
+) -> AnnData:
+    r"""Sum each cell's sites by their distance from a set of positions, such as transcription start sites.
+
+    Good cells dip in CG methylation at start sites and, in NOMe-seq, peak in GpC methylation. Draw the result with
+    :func:`methvar.pl.site_profile`.
+
+    Parameters
+    ----------
+    store
+        A site store from :func:`methvar.io.import_calls`.
+    positions
+        A GTF file, whose genes are used; or regions, as a BED file or a DataFrame with ``chrom``, ``start`` and ``end``
+        (0-based, half-open). Those whose ``strand`` is ``-`` are flipped. A site counts once for each position near it.
+    anchor
+        The base of each region to align: its middle, or its first or last along its strand. By default ``"start"`` for
+        a GTF file and ``"center"`` otherwise.
+    flank
+        The bases on either side, rounded up to whole bins.
+    bin_size
+        The bases in a bin.
+    context
+        Which of the store's contexts to use. By default its only one, or else CG.
+    n_jobs
+        Threads. By default, every core.
+
+    Returns
+    -------
+    Cells by bins, with counts of sites in ``layers["mc"]`` and ``layers["cov"]``, and in ``var["offset"]`` the distance
+    of each bin's middle, positive downstream. ``obs`` has the store's annotations and ``profile_contrast``: the rate in
+    the central eighth of the range minus that in its outer half.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> import pandas as pd
+    >>> from pathlib import Path
+    >>> _ = Path("a.cov").write_text("chr1\t851\t851\t100\t2\t0\nchr1\t1011\t1011\t0\t0\t1\n")
+    >>> tss = pd.DataFrame({"chrom": ["chr1"], "start": [1000], "end": [1001]})
+    >>> profile = mv.tl.site_profile(mv.io.import_calls("a.cov", "sites"), tss, flank=200, bin_size=100)
+    >>> profile.var["offset"].tolist(), profile.layers["mc"].tolist(), profile.layers["cov"].tolist()
+    ([-150.0, -50.0, 50.0, 150.0], [[1, 0, 0, 0]], [[1, 0, 1, 0]])
+    """
+    check_integer("flank", flank)
+    check_integer("bin_size", bin_size)
+    half = -(-flank // bin_size)
+    if 2 * half > _MOST_BINS:
+        raise ValueError(
+            f"`flank` and `bin_size` give {2 * half:,} bins, and the limit is {_MOST_BINS:,}. Widen the bins."
+        )
+    opened = open_store(store)
+    context = opened.context(context)
+    is_gtf = not isinstance(positions, pd.DataFrame) and ".gtf" in Path(str(positions).lower()).suffixes[-2:]
+    anchor = anchor or ("start" if is_gtf else "center")
+    check_choice("anchor", anchor, ["center", "start", "end"])
+    regions = read_regions(positions, kind="gene_bodies") if is_gtf else as_regions(positions)
+    check_shared_chroms(regions["chrom"].unique(), opened.runs(context), names=("`positions`", str(opened.path)))
+
+    minus = (
+        (regions["strand"] == "-").to_numpy(bool, na_value=False)
+        if "strand" in regions
+        else np.zeros(len(regions), bool)
+    )
+    length = (regions["end"] - regions["start"]).to_numpy()
+    along = {"start": 0, "center": length // 2, "end": length - 1}[anchor]
+    pos = np.where(minus, regions["end"] - 1 - along, regions["start"] + along)
+    anchors = pd.DataFrame({"key": regions["chrom"].astype(str).map(chrom_key).to_numpy(), "pos": pos, "minus": minus})
+    by_key = {
+        key: (rows["pos"].to_numpy(), rows["minus"].to_numpy())
+        for key, rows in anchors.sort_values("pos").groupby("key")
+    }
+    count = partial(_count, by_key, half, bin_size)
+    mc, cov = np.stack(list(opened.map_cells(count, [context], "sites", n_jobs=n_jobs)), axis=1)
+
+    offset = (np.arange(-half, half) + 0.5) * bin_size
+    distance = np.abs(offset) / bin_size
+    with np.errstate(invalid="ignore"):
+        inner, outer = (
+            mc[:, at].sum(axis=1) / cov[:, at].sum(axis=1)
+            for at in (distance <= max(half / 8, 0.5), distance >= half / 2)
+        )
+    params = {"anchor": anchor, "flank": half * bin_size, "bin_size": bin_size, "context": context}
+    return AnnData(
+        obs=opened.obs.assign(profile_contrast=inner - outer),
+        var=pd.DataFrame({"offset": offset, "context": context, "unit": "sites"}, index=offset.astype(str)),
+        layers={"mc": mc, "cov": cov},
+        uns={"site_profile": record(params, n_positions=len(regions))},
+    )
+
+
+def _count(anchors: dict[str, tuple[np.ndarray, np.ndarray]], half: int, bin_size: int, cell: CellSites) -> np.ndarray:
+    """Return one cell's methylated and total sites in each bin."""
+    (sites,) = cell.sites.values()
+    sites, flank, counts = sites.in_unit("sites"), half * bin_size, np.zeros((2, 2 * half), np.int64)
+    for name, span in sites.spans():
+        if chrom_key(name) in anchors:
+            pos, minus = anchors[chrom_key(name)]
+            first, stop = (np.searchsorted(sites.pos[span], pos + minus + side) for side in (-flank, flank))
+            owner = np.repeat(np.arange(len(pos)), stop - first)
+            at = span.start + np.arange(len(owner)) + (stop - np.cumsum(stop - first))[owner]
+            bins = (np.where(minus[owner], -1, 1) * (sites.pos[at] - pos[owner]) + flank) // bin_size
+            counts += np.array([np.bincount(bins, votes[at], 2 * half) for votes in (sites.mc, sites.cov)], np.int64)
+    return counts

@@ -1,0 +1,105 @@
+"""Simulated calls with planted regions, and the nuisances that must not be mistaken for them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from scipy.signal import lfilter
+from scipy.special import expit
+
+GRID = 100
+
+
+class Planted(NamedTuple):
+    calls: pl.DataFrame
+    """Columns cell, chrom (both numbers), pos (0-based) and methylated, sorted."""
+    types: np.ndarray
+    truth: pd.DataFrame
+
+    def write(self, folder):
+        """Write a Bismark coverage file for each cell, and return the paths."""
+        folder.mkdir(parents=True, exist_ok=True)
+        mc, pos = pl.col("methylated").cast(pl.Int32), pl.col("pos") + 1
+        paths = []
+        for (cell,), rows in self.calls.partition_by("cell", as_dict=True).items():
+            paths.append(folder / f"cell{cell:05d}.bismark.cov.gz")
+            columns = [pl.format("chr{}", pl.col("chrom") + 1), pos, pos, mc * 100, mc, 1 - mc]
+            rows = rows.select(column.alias(str(index)) for index, column in enumerate(columns))
+            rows.write_csv(paths[-1], separator="\t", include_header=False, compression="gzip")
+        return paths
+
+
+def _smooth_noise(rng, length, reach):
+    """Unit-variance noise on the grid whose correlation falls by e every `reach` bases."""
+    keep = np.exp(-GRID / reach)
+    return lfilter([np.sqrt(1 - keep**2)], [1, -keep], rng.standard_normal(length // GRID + 1))
+
+
+def plant(
+    *,
+    n_cells=120,
+    length=4_000_000,
+    n_regions=60,
+    shares=(1, 1, 1),
+    coverage=0.075,
+    difference=0.6,
+    level_sd=0.3,
+    local_sd=0.8,
+    local_reach=1000,
+    depth_sd=0.3,
+    type_level=0.0,
+    type_depth=1.0,
+    loss=0.0,
+    rng=0,
+):
+    """Simulate two chromosomes of `length` bases, with a CpG every 100 on average and unmethylated islands.
+
+    Each planted region spans 0.8-4 kb, and one cell type differs there from the rest by `difference` in rate. A cell
+    has its own logit level (`level_sd`), logit noise along the genome (`local_sd`, `local_reach`), log depth
+    (`depth_sd`) and proportional loss of methylation (up to `loss`). The first type's logit level is lower by
+    `type_level`, and its depth is multiplied by `type_depth`. Sites are covered by reads of 100 bases.
+    """
+    rng = np.random.default_rng(rng)
+    types = np.searchsorted(np.cumsum(shares) / sum(shares), (np.arange(n_cells) + 0.5) / n_cells)
+    level = rng.normal(0, level_sd, n_cells) - type_level * (types == 0)
+    depth = rng.lognormal(0, depth_sd, n_cells) * np.where(types == 0, type_depth, 1)
+    depth *= coverage / depth.mean()
+    kept = 1 - loss * rng.random(n_cells)
+    calls, truth = [], []
+    for chrom in range(2):
+        island = _smooth_noise(rng, length, 2000) > 2.1
+        density = np.repeat(np.where(island, 0.05, 0.0093), GRID)[:length]
+        sites = np.flatnonzero(rng.random(length, np.float32) < density)
+        background = np.where(island, -3, 1.3 + 0.5 * _smooth_noise(rng, length, 5000))[sites // GRID]
+        logit = np.tile(background, (len(shares), 1))
+        for slot in np.sort(rng.choice(length // 20_000, n_regions // 2, replace=False)):
+            start = slot * 20_000 + rng.integers(2000, 14_000)
+            end = start + rng.integers(800, 4001)
+            rates = np.full(len(shares), 0.5 + difference / 2)
+            rates[rng.integers(len(shares))] -= difference
+            rates = 1 - rates if rng.random() < 0.25 else rates
+            logit[:, (sites >= start) & (sites < end)] = np.log(rates / (1 - rates))[:, None]
+            truth.append((f"chr{chrom + 1}", start, end))
+        for cell in range(n_cells):
+            reads = rng.random(length // GRID + 2) < depth[cell]
+            seen = np.flatnonzero(reads[(sites + rng.integers(GRID)) // GRID])
+            local = local_sd * _smooth_noise(rng, length, local_reach)[sites[seen] // GRID]
+            methylated = rng.random(len(seen)) < kept[cell] * expit(logit[types[cell], seen] + level[cell] + local)
+            rows = pl.DataFrame({"pos": sites[seen].astype(np.int32), "methylated": methylated})
+            calls.append(rows.with_columns(cell=pl.lit(cell, pl.Int32), chrom=pl.lit(chrom, pl.Int8)))
+    return Planted(pl.concat(calls), types, pd.DataFrame(truth, columns=["chrom", "start", "end"]))
+
+
+def recovery(found, truth):
+    """Return the shares of true and of found regions that overlap the other set, and the Jaccard index of bases."""
+    a, b = ({name: np.asarray(frame[name]) for name in ("chrom", "start", "end")} for frame in (found, truth))
+    shared = np.minimum.outer(a["end"], b["end"]) - np.maximum.outer(a["start"], b["start"])
+    shared = np.where(np.equal.outer(a["chrom"], b["chrom"]), shared, 0).clip(0)
+    union = (a["end"] - a["start"]).sum() + (b["end"] - b["start"]).sum() - shared.sum()
+    return {
+        "calls": len(found),
+        "recall": shared.any(axis=0).mean() if len(truth) else np.nan,
+        "precision": shared.any(axis=1).mean() if len(found) else np.nan,
+        "jaccard": shared.sum() / union if len(truth) else np.nan,
+    }

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.abc import CSCDataset, CSRDataset
+from anndata.experimental import read_elem_lazy
 from scipy.special import logit
 
 from ._checks import listing
@@ -52,7 +54,9 @@ def get_counts(adata: AnnData, *, min_cov: int | None = None) -> Counts:
         raise ValueError(f"The data have {adata.n_obs} cells and {adata.n_vars} features; check earlier subsetting.")
     if min_cov is None:
         min_cov = int(adata.uns.get("filter", {}).get("params", {}).get("min_cov", 1))
-    return Counts(adata.layers["mc"], adata.layers["cov"], min_cov, (adata.obs_names, adata.var_names))
+    mc, cov = (adata.layers[name] for name in ("mc", "cov"))
+    mc, cov = (read_elem_lazy(x.group) if isinstance(x, CSRDataset | CSCDataset) else x for x in (mc, cov))
+    return Counts(mc, cov, min_cov, (adata.obs_names, adata.var_names))
 
 
 def context(adata: AnnData) -> str | None:

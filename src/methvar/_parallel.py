@@ -1,5 +1,6 @@
 """One ordered map over threads or the workers of a dask.distributed client."""
 
+import operator
 import os
 import sys
 from collections import deque
@@ -42,7 +43,11 @@ def ordered_map(
     """
     client = active_client() if distribute else None
     if client:
-        yield from _in_order(partial(client.submit, function, pure=False), items, sum(client.nthreads().values()))
+        # The function may hold arrays as long as the cells, so it travels once, as a task that can be redone.
+        submit = partial(
+            client.submit, operator.call, client.submit(partial(partial, function), pure=False), pure=False
+        )
+        yield from _in_order(submit, items, sum(client.nthreads().values()))
         return
     threads = thread_count(n_jobs)
     with ThreadPoolExecutor(threads) as pool:

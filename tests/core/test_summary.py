@@ -78,9 +78,9 @@ def test_groups_and_tiles_of_different_depth_add_up(monkeypatch):
 def test_offsets_shift_each_entrys_mean(largest, mu, gamma):
     rng = np.random.default_rng(3)
     _, cov = draw(3, largest)
-    # Whole hundredths from a lowest offset that is one too, so that rounding plays no part.
+    # Whole fiftieths, so that rounding plays no part.
     offsets = Offsets(
-        rng.normal(0, 0.6, 40).round(2), np.arange(40) % 2, rng.normal(0, 0.5, (2, 6)).round(2), np.zeros(6)
+        2 * rng.normal(0, 0.3, 40).round(2), np.arange(40) % 2, 2 * rng.normal(0, 0.25, (2, 6)).round(2), np.zeros(6)
     )
     means = expit(logit(mu) + offsets.cell[:, None] + offsets.shift[offsets.batch])
     mc = rng.binomial(cov, means)

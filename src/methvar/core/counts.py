@@ -1,9 +1,10 @@
 """One pass over a pair of count matrices, whatever holds them, as validated dense tiles."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise, product
+from itertools import product
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numba
@@ -50,6 +51,11 @@ class Counts:
     min_cov: int = 1
     names: tuple[Any, Any] | None = None
 
+    def __post_init__(self) -> None:
+        if self.lazy:
+            for name, layer in zip(("mc", "cov"), _lazy_tools().aligned(self.mc, self.cov), strict=True):
+                object.__setattr__(self, name, layer)
+
     @property
     def shape(self) -> tuple[int, int]:
         """Cells and features."""
@@ -73,15 +79,14 @@ class Counts:
         Lazy counts are read once, chunk by chunk, on the dask.distributed client if there is one.
         """
         if self.lazy:
-            spans = list(product(*_chunk_spans(self.cov if _in_memory(self.mc) else self.mc)))
-            pieces = (_Piece(self.mc[span], self.cov[span], span, None) for span in spans)
+            total, chunks = _lazy_tools().pieces([self.mc, self.cov], TILE_ROWS)
+            pieces = (_Piece(mc, cov, top, left) for top, left, (mc, cov) in chunks)
         else:
-            mc, cov = _sliceable(self.mc), _sliceable(self.cov)
-            spans = _tile_spans(self.shape)
-            pieces = (_Piece(mc, cov, (slice(0, None), slice(0, None)), [span]) for span in spans)
+            mc, cov, spans = _sliceable(self.mc), _sliceable(self.cov), _tile_spans(self.shape)
+            total, pieces = len(spans), (_Piece(mc, cov, 0, 0, span) for span in spans)
         results = ordered_map(partial(_map_piece, function, self.min_cov), pieces, distribute=self.lazy)
         try:
-            for tiles in progress(results, description, total=len(spans)):
+            for tiles in progress(results, description, total=total):
                 yield from tiles
         except _BadCount as error:
             row, col, problem = error.args
@@ -91,11 +96,8 @@ class Counts:
     def transform(self, function: Callable[[Tile], np.ndarray], description: str) -> Any:
         """Assemble ``function(tile)`` into a float32 matrix: in memory, or as a dask array if the counts are lazy."""
         if self.lazy:
-            dask_array = require("dask.array", extra="dask")
-            chunks = (self.cov if _in_memory(self.mc) else self.mc).chunks
-            mc, cov = (dask_array.asarray(layer).rechunk(chunks) for layer in (self.mc, self.cov))
             work = partial(_transform_chunk, function, self.min_cov)
-            return dask_array.map_blocks(work, mc, cov, meta=np.empty((0, 0), np.float32))
+            return self.mc.map_blocks(work, self.cov, meta=np.empty((0, 0), np.float32))
         result = np.empty(self.shape, np.float32)
         for rows, cols, values in self.map(function, description):
             result[rows, cols] = values
@@ -109,11 +111,15 @@ class Counts:
         return mc, cov
 
 
-class _Piece(NamedTuple):
+@dataclass(frozen=True)
+class _Piece:
+    """Counts whose first entry lies at `top` and `left`, and the one tile to take from them if not all."""
+
     mc: Any
     cov: Any
-    origin: tuple[slice, slice]
-    spans: list[tuple[slice, slice]] | None
+    top: int
+    left: int
+    only: tuple[slice, slice] | None = None
 
 
 class _BadCount(ValueError):
@@ -128,8 +134,8 @@ def _in_memory(matrix: Any) -> bool:
     return isinstance(matrix, np.ndarray) or sparse.issparse(matrix)
 
 
-def _spans(sizes: Sequence[int]) -> list[slice]:
-    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
+def _lazy_tools() -> ModuleType:
+    return require("methvar.core.lazy", extra="dask")
 
 
 def _even_spans(length: int, size: int) -> list[slice]:
@@ -141,17 +147,10 @@ def _tile_spans(shape: tuple[int, int]) -> list[tuple[slice, slice]]:
     return list(product(_even_spans(shape[0], height), _even_spans(shape[1], min(TILE_ENTRIES // height, 8192))))
 
 
-def _chunk_spans(matrix: Any) -> list[list[slice]]:
-    return [
-        _spans(size) if isinstance(size, tuple) else _even_spans(length, size)
-        for length, size in zip(matrix.shape, matrix.chunks, strict=True)
-    ]
-
-
 def _sliceable(matrix: Any) -> Any:
     """Load a lazy chunk, and sort a sparse matrix so that `_dense` can search it."""
-    if hasattr(matrix, "compute"):
-        matrix = matrix.compute(scheduler="synchronous")
+    if hasattr(matrix, "load"):
+        matrix = matrix.load()
     if not sparse.issparse(matrix):
         return np.asarray(matrix)
     if matrix.format not in ("csr", "csc"):
@@ -185,8 +184,8 @@ def _dense(matrix: Any, rows: slice, cols: slice) -> np.ndarray:
 def _map_piece(function: Callable[[Tile], R], min_cov: int, piece: _Piece) -> list[tuple[slice, slice, R]]:
     mc, cov = _sliceable(piece.mc), _sliceable(piece.cov)
     results = []
-    for span in piece.spans or _tile_spans(cov.shape):
-        rows, cols = (slice(at.start + s.start, at.start + s.stop) for at, s in zip(piece.origin, span, strict=True))
+    for span in [piece.only] if piece.only else _tile_spans(cov.shape):
+        rows, cols = (slice(at + s.start, at + s.stop) for at, s in zip((piece.top, piece.left), span, strict=True))
         tile = _validated(Tile(rows, cols, _dense(mc, *span), _dense(cov, *span))).censored(min_cov)
         results.append((rows, cols, function(tile)))
     return results
@@ -197,9 +196,7 @@ def _transform_chunk(
 ) -> np.ndarray:
     top, left = (start for start, _ in block_info[0]["array-location"])
     result = np.empty(cov.shape, np.float32)
-    for rows, cols, values in _map_piece(
-        function, min_cov, _Piece(mc, cov, (slice(top, None), slice(left, None)), None)
-    ):
+    for rows, cols, values in _map_piece(function, min_cov, _Piece(mc, cov, top, left)):
         result[rows.start - top : rows.stop - top, cols.start - left : cols.stop - left] = values
     return result
 

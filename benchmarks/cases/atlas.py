@@ -1,0 +1,90 @@
+"""Counts that do not fit in memory: from zarr, and from blocks that are generated as they are needed."""
+
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.special import expit, logit
+
+import methvar as mv
+
+from ..harness import Job, case
+from .fit import counts, described
+
+N_FEATURES, CHUNK = 25_000, (1000, 5000)
+CELLS = {"small": 1000, "usual": 10_000, "large": 100_000}
+
+
+def non_cg_counts(shape):
+    """Simulate mCH in 100 kb bins, with cells' levels of sd 0.6."""
+    rng = np.random.default_rng(7)
+    mean = expit(logit(np.geomspace(0.005, 0.04, shape[1])) + rng.normal(0, 0.6, (shape[0], 1)))
+    cov, size = rng.poisson(rng.uniform(500, 3000, (shape[0], 1)), shape), rng.lognormal(7, 0.5, shape[1])
+    layers = {"mc": rng.binomial(cov, rng.beta(mean * size, (1 - mean) * size)), "cov": cov}
+    return AnnData(shape=shape, layers={name: layer.astype(np.uint16) for name, layer in layers.items()})
+
+
+def generated(n_cells, context="CG"):
+    """Repeat one simulated chunk, with its features rotated so that each sees ever other counts."""
+    base = counts(CHUNK) if context == "CG" else non_cg_counts(CHUNK)
+    if context == "CG":
+        base = base[:, np.argsort(base.layers["mc"].sum(axis=0) / base.layers["cov"].sum(axis=0))].copy()
+
+    def block(values, block_id=None):
+        return np.roll(values, (block_id[0] + block_id[1]) % 7, axis=1)
+
+    chunks = (CHUNK[0],) * (n_cells // CHUNK[0]), (CHUNK[1],) * (N_FEATURES // CHUNK[1])
+    meta = np.empty((0, 0), np.uint16)
+    layers = {
+        name: da.map_blocks(partial(block, base.layers[name]), chunks=chunks, meta=meta) for name in ("mc", "cov")
+    }
+    obs = pd.DataFrame({"group": pd.Categorical(np.arange(n_cells) % 2)}, index=np.arange(n_cells).astype(str))
+    var = pd.DataFrame({"context": pd.Categorical([context] * N_FEATURES)}, index=np.arange(N_FEATURES).astype(str))
+    return AnnData(obs=obs, var=var, layers=layers)
+
+
+def on_disk(size, folder, context="CG"):
+    adata = generated(CELLS[size], context)
+    for name in ("mc", "cov"):
+        path = folder / f"atlas_{size}_{context}_{name}.zarr"
+        if not path.exists():
+            adata.layers[name].to_zarr(path)
+        adata.layers[name] = da.from_zarr(path)
+    return adata
+
+
+def read_and_fit_a_few(adata, few):
+    """Read every chunk of both layers on all cores, and run the inference, whose time does not follow the cells."""
+    da.compute(*(adata.layers[name].map_blocks(lambda x: x[:1, :1].copy(), chunks=(1, 1)) for name in ("mc", "cov")))
+    mv.tl.fit(few)
+
+
+def fit_from_zarr(context, size, folder):
+    adata = on_disk(size, folder, context)
+    few = AnnData(var=adata.var.copy(), layers={name: adata.layers[name][:200].compute() for name in ("mc", "cov")})
+    baseline = partial(read_and_fit_a_few, adata, few)
+    return Job(described(adata), partial(mv.tl.fit, adata), "Reading the layers, and fitting 200 cells", baseline)
+
+
+case("tl.fit, from zarr")(partial(fit_from_zarr, "CG"))
+case("tl.fit, mCH from zarr")(partial(fit_from_zarr, "CH"))
+
+
+@case("tl.fit, generated blocks")
+def _(size, folder):
+    adata = generated(10 * CELLS[size])
+    return Job(described(adata), partial(mv.tl.fit, adata))
+
+
+def from_zarr(name, run):
+    @case(f"{name}, from zarr")
+    def _(size, folder):
+        adata = on_disk(size, folder)
+        return Job(described(adata), partial(run, adata))
+
+
+from_zarr("pp.filter", lambda adata: mv.pp.filter(adata, subset=False))
+from_zarr("tl.diff", lambda adata: mv.tl.diff(adata, "group", groups="1", reference="0"))
+from_zarr("tl.embed", lambda adata: mv.tl.embed(adata, mask_var=np.arange(N_FEATURES) % 12 == 0))

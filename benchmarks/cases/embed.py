@@ -43,9 +43,9 @@ def embed(size, folder):
     job = Job(described(adata.shape), lambda: mv.tl.embed(adata))
     if size != "large" and importlib.util.find_spec("mofapy2"):
         # MOFA's work in each iteration is proportional to the cells.
-        part = adata[:300].copy()
-        job.baseline_name, job.baseline_scale = "mofapy2, spike-and-slab off", adata.n_obs / part.n_obs
-        job.baseline = lambda: mofa(part, spike_and_slab=False)
+        part = adata[:400].copy()
+        job.baseline_name, job.baseline_scale = "mofapy2", adata.n_obs / part.n_obs
+        job.baseline = lambda: mofa(part, spike_and_slab=True)
     return job
 
 

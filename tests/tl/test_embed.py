@@ -89,19 +89,21 @@ def test_streamed_cells_lie_among_the_sampled_ones():
     assert ari(embedded(adata, max_cells=300), adata.obs["cell_type"]) > 0.95
 
 
-def test_lazy_layers_are_not_loaded_whole(monkeypatch, caplog):
+def test_memory_on_lazy_layers_hardly_grows_with_the_cells(monkeypatch, caplog):
     monkeypatch.setattr(mv.settings, "n_jobs", 1)
-    block = simulate(400, 500)
-    layers = {name: da.tile(da.from_array(block.layers[name]), (60, 1)) for name in ("mc", "cov")}
-    adata = ad.AnnData(shape=(24_000, 500), layers=layers)
-    mv.tl.embed(block)
-    tracemalloc.start()
-    with caplog.at_level("INFO", "methvar"):
-        mv.tl.embed(adata, n_comps=4, max_cells=500)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < adata.layers["mc"].nbytes / 2
-    assert "Holding 500 of 24,000 cells" in caplog.text
+    block, peaks = simulate(400, 500), []
+    mv.tl.embed(block)  # so that compiling is not counted
+    for repeats in (60, 120):
+        layers = {name: da.tile(da.from_array(block.layers[name]), (repeats, 1)) for name in ("mc", "cov")}
+        adata = ad.AnnData(shape=layers["mc"].shape, layers=layers)
+        tracemalloc.start()
+        with caplog.at_level("INFO", "methvar"):
+            mv.tl.embed(adata, n_comps=4, max_cells=500)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    added_counts = adata.layers["mc"].nbytes  # half of each of two layers
+    assert peaks[1] - peaks[0] < added_counts / 3
+    assert "Holding 500 of 48,000 cells" in caplog.text
     np.testing.assert_allclose(adata.obsm["X_methvar"][:400], adata.obsm["X_methvar"][-400:], atol=1e-4)
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from .counts import TILE_ENTRIES, Counts, Tile
 from .expression import Expression
-from .factors import Entries, Factors, Loadings, fit_factors
+from .factors import Entries, Factors, fit_factors, joint_evidence
 from .offsets import Offsets
 from .summary import moments, summarise
 
@@ -57,7 +57,9 @@ class Methylation:
         # Cells with one site say nothing of gamma.
         gamma, known = expit(dispersion[varies]), np.minimum(cells, sites - cells)[varies]
         average = gamma @ known / max(known.sum(), 1)
-        self._gamma = np.float32((known * gamma + _GAMMA_PRIOR_CELLS * average) / (known + _GAMMA_PRIOR_CELLS))
+        self._gamma = np.divide(
+            known * gamma + _GAMMA_PRIOR_CELLS * average, known + _GAMMA_PRIOR_CELLS, dtype=np.float32
+        )
 
         # The entries overwrite the counts, which halves the memory needed.
         entries, offsets = Entries(cov.view(np.float32), mc.view(np.float32)), offsets.select(self.features)
@@ -153,7 +155,7 @@ def embed_cells(
         learned, varying = zip(*(_learn(view, sample) for view in views), strict=True)
         factors = fit_factors(learned, n_comps, rng)
         if len(sample) == n_cells:
-            placed = [factors.place(sum(map(Loadings.evidence, factors.views, learned)))]
+            placed = [factors.place(joint_evidence(factors.views, learned))]
         else:
             del learned
             placed = list(_place_streamed(views, n_cells, factors))
@@ -178,7 +180,7 @@ def _place_streamed(views: Sequence[View], n_cells: int, factors: Factors) -> It
         row_of_cell[view.cells] = np.arange(len(view.cells))
         gathered.append((evidence, row_of_cell))
     for cells in np.array_split(np.arange(n_cells), n_cells // 2**14 + 1):
-        yield factors.place(np.ascontiguousarray(sum(evidence[rows[cells]] for evidence, rows in gathered).T))
+        yield factors.place(np.sum([evidence[rows[cells]] for evidence, rows in gathered], axis=0).T.copy())
 
 
 def _trust(squares: np.ndarray, observed: np.ndarray) -> np.ndarray:

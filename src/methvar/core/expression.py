@@ -41,7 +41,7 @@ class Expression:
         ]
         matrix = (sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts))[np.argsort(order)]
         factors = None if self.size_factors is None else self.size_factors[cells]
-        return Expression(matrix.tocsc() if sparse.issparse(matrix) else matrix, factors)
+        return Expression(sparse.csc_array(matrix) if sparse.issparse(matrix) else matrix, factors)
 
     def values(self, rows: slice = slice(None), cols: slice = slice(None)) -> np.ndarray:
         """Return a piece of a loaded matrix as dense float32 on the log scale."""

@@ -8,6 +8,7 @@ so that one matrix product gives the precision of every cell or feature.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,11 @@ class Loadings(NamedTuple):
         return evidence
 
 
+def joint_evidence(loadings: Sequence[Loadings], views: Sequence[Entries]) -> np.ndarray:
+    """Add up the evidence of several views of the same cells."""
+    return reduce(np.add, map(Loadings.evidence, loadings, views))
+
+
 class _Normal(NamedTuple):
     mean: np.ndarray
     covariance: np.ndarray
@@ -68,9 +74,8 @@ class _Normal(NamedTuple):
         """Return each cell's posterior mean and packed covariance under this prior."""
         size, precision = len(self.mean), np.linalg.inv(self.covariance)
         covariance = evidence[size:] + packed.pack(precision)[:, None]
-        return packed.invert_and_solve(
-            covariance, evidence[:size] + np.float32(precision @ self.mean)[:, None]
-        ), covariance
+        pull = evidence[:size] + (precision @ self.mean).astype(np.float32)[:, None]
+        return packed.invert_and_solve(covariance, pull), covariance
 
 
 @dataclass(frozen=True)
@@ -114,14 +119,21 @@ def fit_factors(views: Sequence[Entries], n_comps: int, rng: np.random.Generator
         prior = _Normal(mean.mean(axis=1), _spread(mean) + packed.unpack(covariance.mean(axis=1)))
         moments = np.vstack([np.ones_like(mean[:1]), mean, covariance + packed.outer(mean)])
         loadings = [fit.update(moments, n_comps + 1) for fit in fits]
-        mean, covariance = prior.given(sum(part.evidence(view) for part, view in zip(loadings, views, strict=True)))
+        mean, covariance = prior.given(joint_evidence(loadings, views))
         # Distances are measured in the standard errors of an average cell.
         metrics = np.array([fit.metric(part) for fit, part in zip(fits, loadings, strict=True)])
         values, vectors = np.linalg.eigh(metrics.sum(axis=0))
         before, places = places, (vectors * np.sqrt(values.clip(0))).T @ (mean - mean.mean(axis=1, keepdims=True))
         if _settled(before, places):
             break
+    return _principal_axes(
+        loadings, prior, mean, metrics, np.array([fit.squares @ fit.noise_precision for fit in fits])
+    )
 
+
+def _principal_axes(
+    loadings: list[Loadings], prior: _Normal, mean: np.ndarray, metrics: np.ndarray, squares: np.ndarray
+) -> Factors:
     root = np.linalg.cholesky(_spread(mean) + 1e-7 * prior.covariance)
     strength, axes = (part[..., ::-1] for part in np.linalg.eigh(root.T @ metrics.sum(axis=0) @ root))
     from_axes = root @ axes
@@ -129,7 +141,7 @@ def fit_factors(views: Sequence[Entries], n_comps: int, rng: np.random.Generator
     sign = np.where(sum((part**3).sum(axis=0) for part in on_axes) < 0, -1, 1)
     scale = sign * np.sqrt(strength.clip(0) + 1)  # signal and noise
     explained = np.array([np.diag(from_axes.T @ metric @ from_axes) * mean.shape[1] for metric in metrics])
-    total = np.maximum([fit.squares @ fit.noise_precision for fit in fits], explained.sum(axis=1))
+    total = np.maximum(squares, explained.sum(axis=1))
     to_axes = np.linalg.inv(from_axes).T * scale
     on_axes = [part / scale for part in on_axes]
     return Factors(loadings, prior, mean.mean(axis=1), to_axes, metrics.sum(axis=0), on_axes, explained, total)
@@ -156,7 +168,9 @@ class _View:
 
         residual = self.squares - 2 * np.einsum("kj,kj->j", mean, pull)
         residual += np.einsum("p,pj,pj->j", packed.pack(2 - np.eye(size)), second, information)
-        self.noise_precision = np.float32((self.cells + _NOISE_PRIOR_CELLS) / (residual.clip(0) + _NOISE_PRIOR_CELLS))
+        self.noise_precision = np.divide(
+            self.cells + _NOISE_PRIOR_CELLS, residual.clip(0) + _NOISE_PRIOR_CELLS, dtype=np.float32
+        )
         # MacKay's form of the update has the same fixed point as the variational one, and reaches it sooner.
         length = np.einsum("kj,kj->j", np.float32(self.precision) @ mean[1:], mean[1:])
         self.scale = (1 + determined.clip(0) / 2) / (1 + length / 2)
@@ -172,7 +186,7 @@ class _View:
 def _starting_scores(views: Sequence[Entries], n_comps: int, rng: np.random.Generator) -> np.ndarray:
     """Return the leading singular vectors of the entries, with cells and features scaled to equal noise."""
     by_feature = [1 / view.weight.sum(axis=0) for view in views]
-    depth = sum(view.weight @ scale for view, scale in zip(views, by_feature, strict=True))
+    depth = np.sum([view.weight @ scale for view, scale in zip(views, by_feature, strict=True)], axis=0)
     by_cell = (depth + 0.05 * depth.mean())[:, None] ** -0.5
     image = rng.standard_normal((len(depth), min(n_comps + 10, len(depth))), np.float32)
     for _ in range(5):

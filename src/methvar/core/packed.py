@@ -39,8 +39,8 @@ def trace(matrix: np.ndarray, packed: np.ndarray) -> np.ndarray:
 def invert_and_solve(packed: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Invert positive definite matrices in place, and return the inverses times the columns of `vectors`."""
     solved = np.zeros(vectors.shape, np.float32)
-    scratch = (np.empty((rows, _STRIP), np.float32) for rows in (len(packed), len(vectors) + 1))
-    _sweep(packed, np.ascontiguousarray(vectors), _layout(len(vectors))[1], *scratch, solved)
+    strip, pivots = (np.empty((rows, _STRIP), np.float32) for rows in (len(packed), len(vectors) + 1))
+    _sweep(packed, np.ascontiguousarray(vectors), _layout(len(vectors))[1], strip, pivots, solved)
     return solved
 
 

@@ -84,7 +84,7 @@ def simulate_cell_types(
     types, batches = (generator.permutation(np.arange(n_cells) % count) for count in (n_types, n_batches))
     depth, cell_level = depth_ratio ** -generator.random(n_cells), generator.normal(0, level_sd, n_cells)
     marker = generator.permutation(n_features) < marker_share * n_features
-    size = generator.lognormal(0, 0.4, n_features)
+    length = generator.lognormal(0, 0.4, n_features)
     if is_cg:
         level, gamma = generator.normal(0.3, 1, n_features), expit(generator.normal(-1.5, 0.5, n_features))
     else:
@@ -97,7 +97,7 @@ def simulate_cell_types(
 
     def fill(task: tuple[int, np.random.Generator]) -> None:
         first, generator = task
-        fragments = generator.poisson(fragments_per_feature * np.outer(depth[first : first + height], size))
+        fragments = generator.poisson(fragments_per_feature * np.outer(depth[first : first + height], length))
         rows, cols = np.nonzero(fragments)
         total = generator.poisson(sites_per_fragment * fragments[rows, cols])
         rows += first

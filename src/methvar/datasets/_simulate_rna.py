@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from mudata import MuData, set_options
+from mudata import MuData
 
 from .._checks import check_between, check_integer
-from .._data import Seed
+from .._data import Seed, mudata_defaults
 from ..core.simulate import simulate_counts, simulate_truth
 from ._simulate import annotated
 
@@ -70,5 +70,5 @@ def simulate_rna(
         counts[row] = generator.poisson(generator.gamma(1 / delta, delta * mu * size * np.exp(-2 * silencing[row])))
     var = pd.DataFrame({"linked": linked, "true_mu": mu, "true_delta": delta, "true_epsilon": epsilon}, index=genes)
     rna = AnnData(counts, obs=met.obs.assign(true_size_factor=sizes), var=var)
-    with set_options(pull_on_update=False):
+    with mudata_defaults():
         return MuData({"met": met, "rna": rna})

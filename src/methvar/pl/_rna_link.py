@@ -122,7 +122,7 @@ def rna_gene(
     >>> mdata = mv.datasets.simulate_rna(n_cells=100, n_genes=50)
     >>> top, bottom = mv.pl.rna_gene(mdata, "Gene0", groupby="stage")
     """
-    if ax is not None and np.shape(ax) != (2,):
+    if ax is not None and (isinstance(ax, Axes) or len(ax) != 2):
         raise ValueError("`ax` must be two axes: one for expression and one for methylation.")
     paired = pair(adata, rna, mod, gene_key, rna_gene_key)
     found = np.flatnonzero((np.array([paired.met.var_names[paired.features], *paired.names()]) == gene).any(axis=0))
@@ -158,7 +158,6 @@ def _by_group(ax: Axes, values: np.ndarray, groups: pd.Categorical, sizes: np.nd
     for code, member, color in zip(positions, members, palette(len(members)), strict=True):
         x, y = code + jitter[member], values[member]
         ax.scatter(x, y, s=sizes[member], color=color, alpha=0.7, linewidths=0, rasterized=True)
-    style = {"medianprops": {"color": BLACK}, "boxprops": {"color": GREY}, "whiskerprops": {"color": GREY}}
     ax.boxplot(
         [values[member] for member in members],
         positions=positions,
@@ -166,6 +165,8 @@ def _by_group(ax: Axes, values: np.ndarray, groups: pd.Categorical, sizes: np.nd
         showfliers=False,
         showcaps=False,
         manage_ticks=False,
-        **style,
+        medianprops={"color": BLACK},
+        boxprops={"color": GREY},
+        whiskerprops={"color": GREY},
     )
     ax.set_xticks(positions, groups.categories, rotation=30, ha="right", parse_math=False)

@@ -137,7 +137,13 @@ def embed(
             f"are placed at the origin. Drop them before clustering: their `obs['{key_added}_reliability']` is 0."
         )
 
-    params = {"n_comps": n_comps, "n_top": n_top, "batch_key": batch_key, "max_cells": max_cells, "rng": rng}
+    params: dict[str, Any] = {
+        "n_comps": n_comps,
+        "n_top": n_top,
+        "batch_key": batch_key,
+        "max_cells": max_cells,
+        "rng": rng,
+    }
     levels = [uses_cell_offset(part, cell_offset) for part in parts.values()]
     params["cell_offset"] = levels if joint else levels[0]
     entry = record(
@@ -148,7 +154,7 @@ def embed(
         n_features=n_features,
         n_cells_learned=len(sample),
     )
-    slots = {
+    slots: dict[str, Any] = {
         "obsm": {"X_methvar" if key_added == "embed" else key_added: result.scores},
         "obs": {f"{key_added}_reliability": result.reliability},
         "uns": {key_added: entry},

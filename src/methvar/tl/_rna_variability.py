@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -131,7 +132,12 @@ def rna_variability(
         {result_column(f"rna_{name}", key_added, "rna_variability"): values for name, values in slot.items()}
         for slot in (columns, {"size_factor": sizes})
     )
-    params = {"layer": layer, "min_cells": min_cells, "min_mean": min_mean, "size_factor_key": size_factor_key}
+    params: dict[str, Any] = {
+        "layer": layer,
+        "min_cells": min_cells,
+        "min_mean": min_mean,
+        "size_factor_key": size_factor_key,
+    }
     params |= {"percentile": percentile, "efdr": efdr, "n_basis": n_basis, "priors": asdict(chosen_priors)}
     found = {name: value for name, value in result.diagnostics.items() if name != "per_feature"}
     found |= trend_curves(problem, result, np.exp) | {"threshold": threshold, "n_fitted": len(genes)}

@@ -91,6 +91,8 @@ class Sensitivity(NamedTuple):
     mean: Any
     trend: Any
     slope: Any
+    bend: Any
+    """The part of the trend's change, within a feature's uncertainty, that no straight line follows."""
 
     def follow(self, features: Features, s_mu: Any, shared: Any, step: Any) -> Features:
         """Move the features with a `step` of the global parameters (the weights, then log s_gamma) from `shared`."""

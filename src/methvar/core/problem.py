@@ -86,7 +86,8 @@ class Problem:
     def of(cls, likelihood: "Likelihood", start: Moments, design: Design, basis: Basis, priors: Priors) -> "Problem":
         """Fix each class's basis. Features without cells are allowed, and keep their prior."""
         members = [(design.classes == code) & (start.cells > 0) for code in range(design.classes.max() + 1)]
-        spans = np.array([basis.span(start.level[member] if member.any() else np.zeros(1)) for member in members])
+        known = (start.take(member)[::2] if member.any() else (np.zeros(1), np.ones(1)) for member in members)
+        spans = np.array([basis.span(level, cells) for level, cells in known])
         return cls(likelihood, start, design, basis, priors, spans)
 
     @property
@@ -109,8 +110,8 @@ class Problem:
         """Average the regressors, and their slopes in the level, over a Gaussian level with this `sd`."""
         points, rule = normal_rule(3)
         values = np.array([self.regressors(level + sd * point) for point in points])
-        mean, rise = np.einsum("kp,pfw->kfw", [rule, rule * points], values)
-        return Sensitivity(self.design.mean, mean, rise / np.reshape(sd, (-1, 1)))
+        mean, rise, bend = np.einsum("kp,pfw->kfw", [rule, rule * points, rule * (points**2 - 1) / 2**0.5], values)
+        return Sensitivity(self.design.mean, mean, rise / np.reshape(sd, (-1, 1)), bend)
 
     def regress(self, level: np.ndarray, dispersion: np.ndarray, use: np.ndarray) -> np.ndarray:
         """Estimate the weights from the features in `use`: least squares for the level, ridge for the dispersion."""

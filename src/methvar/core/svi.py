@@ -167,7 +167,7 @@ def _profiled_newton(
 
     With the features held fixed the steps would be far too short, and the fit would stall while looking converged.
     """
-    x, z, slope = sensitivity
+    x, z, slope, bend = sensitivity
     mean_precision, trend_precision = problem.priors.s_mu**-2, np.exp(-2 * shared[-1])
     level_step, epsilon_step = target.level - now.level, target.epsilon - now.epsilon
     data_pull = target.covariance.inverse().times(level_step, epsilon_step)[1] - trend_precision * epsilon_step
@@ -190,6 +190,8 @@ def _profiled_newton(
     cross = (x.T * informed.ae) @ z
     precision = np.zeros((len(shared), len(shared)))
     precision[:-1, :-1] = np.block([[(x.T * informed.aa) @ x, cross], [cross.T, (z.T * informed.ee) @ z]])
+    of_trend = slice(x.shape[1], -1)
+    precision[of_trend, of_trend] += (bend.T * np.abs(curvature.ee - trend_precision)) @ bend
     precision[:-1, :-1] += np.diag(problem.weight_sd**-2)
     precision[-1, -1] = 2 * np.square(informed.ee).sum() + problem.priors.s_gamma_rate * np.exp(-shared[-1])
 

@@ -20,13 +20,18 @@ class Basis:
     size: int = 4
     scale: Scale = "rate"
 
-    def span(self, level: np.ndarray) -> np.ndarray:
-        """Return the low and high ends for features at these link-scale means."""
+    def span(self, level: np.ndarray, cells: np.ndarray | float = np.inf) -> np.ndarray:
+        """Return the low and high ends for features with these link-scale means, each seen in so many cells.
+
+        Means that lie close together get a wider span: bumps narrower than a mean's own error would fit noise.
+        """
         if self.scale == "rate":
-            low, high, narrowest = expit(level.min()), expit(level.max()), 0.01
+            mu = expit(level)
+            low, high, narrowest = mu.min(), mu.max(), np.clip(6 * np.median(np.sqrt(mu * (1 - mu) / cells)), 0.01, 0.8)
         else:
-            (low, high), narrowest = np.quantile(level, [0.005, 0.995]), 0.5
-        return np.array([low, max(high, low + narrowest)])
+            (low, high), narrowest = np.quantile(level, [0.005, 0.995]), 2.0
+        margin = max(narrowest - (high - low), 0) / 2
+        return np.array([low - margin, high + margin])
 
     def __call__(self, level: Any, span: Any) -> Any:
         """Evaluate the basis, along a new last axis. `span` holds each feature's ends along its last axis."""

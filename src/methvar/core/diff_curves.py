@@ -74,21 +74,24 @@ class Trend:
         """Return the logit overdispersion that is expected at these levels."""
         return _trend(self.basis, self.prior(design), level)
 
-    def curves(self, summary: Summary, design: Design) -> tuple[Curves, Curves]:
-        """Return the curves of the level and of epsilon, for a summary of one group."""
+    def curves(self, summary: Summary, design: Design, *, gaussian: bool = False) -> tuple[Curves, Curves]:
+        """Return the curves of the level and of epsilon for one group. `gaussian` keeps only their mode and width."""
         level, dispersion, cells = moments(summary)
-        prior, likelihood = self.prior(design), BetaBinomial.of(summary)
+        prior = self.prior(design)
         sd = np.array([[self.s_mu], [max(self.s_gamma, _NARROWEST_EPSILON_PRIOR)]])
         scale = (sd**-2 + cells / np.array([[1], [6]])) ** -0.5
         level = np.where(cells > 0, level, prior.level)
         epsilon = np.clip(dispersion - _trend(self.basis, prior, level), -2, 2) * (1 - (scale[1] / sd[1]) ** 2)
         centre, pieces = np.stack([level, epsilon]), []
         for at, _ in padded(len(level), block_size()):
-            block = likelihood.take(at), _Prior(*(part[at] for part in prior)), sd, centre[:, at], scale[:, at]
+            block = BetaBinomial.of(summary.take(at)), _Prior(*(part[at] for part in prior))
             with jax.enable_x64(True):
-                pieces.append(jax.device_get(_curves(*block, self.basis)))
-        parts = [np.concatenate(part, axis=1)[:, : len(level)] for part in zip(*pieces, strict=True)]
-        return Curves(*(part[0] for part in parts)), Curves(*(part[1] for part in parts))
+                pieces.append(np.asarray(_curves(*block, sd, centre[:, at], scale[:, at], gaussian, self.basis)))
+        of_level, of_epsilon = (
+            Curves(part[0], part[1], np.ascontiguousarray(part[3:].T), part[2])
+            for part in np.concatenate(pieces, axis=-1)[..., : len(level)].swapaxes(0, 1)
+        )
+        return of_level, of_epsilon
 
 
 def _trend(basis: Basis, prior: _Prior, level: Any) -> Any:
@@ -96,20 +99,25 @@ def _trend(basis: Basis, prior: _Prior, level: Any) -> Any:
 
 
 @partial(jax.jit, static_argnames="basis")
-def _curves(likelihood: BetaBinomial, prior: _Prior, sd: Any, centre: Any, scale: Any, basis: Basis) -> tuple[Any, ...]:
+def _curves(
+    likelihood: BetaBinomial, prior: _Prior, sd: Any, centre: Any, scale: Any, gaussian: Any, basis: Basis
+) -> Any:
+    """Return the grid's centre and scale, the posterior mean and the values at the nodes, each 2 x features."""
     prior_centre = jnp.stack([prior.level, jnp.zeros_like(prior.level)])
 
-    def surface(centre: Any, scale: Any, nodes: np.ndarray) -> tuple[Any, Any, Any]:
-        """Return the log posterior as levels x epsilons x features, with the axes' points and log priors."""
+    def axes(centre: Any, scale: Any, nodes: np.ndarray) -> tuple[Any, Any]:
         points = centre + scale * nodes[:, None, None]
-        log_prior = -0.5 * ((points - prior_centre) / sd) ** 2
+        return points, -0.5 * ((points - prior_centre) / sd) ** 2
+
+    def surface(points: Any, log_prior: Any) -> Any:
+        """Return the log posterior as levels x epsilons x features."""
         dispersion = _trend(basis, prior, points[:, 0])[:, None] + points[:, 1]
         log_likelihood = jax.vmap(jax.vmap(likelihood.log_prob, (None, 0)))(points[:, 0], dispersion)
-        return log_likelihood + log_prior[:, None, 0] + log_prior[:, 1], points, log_prior
+        return log_likelihood + log_prior[:, None, 0] + log_prior[:, 1]
 
     def newton(state: tuple[Any, ...]) -> tuple[Any, ...]:
         centre, scale, step, _ = state
-        f = surface(centre, scale, np.arange(-1.0, 2))[0]
+        f = surface(*axes(centre, scale, np.arange(-1.0, 2)))
         twist = (f[2, 0] + f[0, 2] - f[0, 0] - f[2, 2]) / 4
         curvature = Symmetric(2 * f[1, 1] - f[0, 1] - f[2, 1], twist, 2 * f[1, 1] - f[1, 0] - f[1, 2])
         covariance = curvature.floored(0.25).inverse()
@@ -122,9 +130,14 @@ def _curves(likelihood: BetaBinomial, prior: _Prior, sd: Any, centre: Any, scale
     centre, scale, _, _ = jax.lax.while_loop(
         lambda state: state[3] & (state[2] < _MOST_NEWTON_STEPS), newton, (centre, scale, 0, True)
     )
-    log_posterior, points, log_prior = surface(centre, scale, NODES)
-    widths = np.cosh(_STEPS)[:, None]
-    density = jnp.exp(jnp.maximum(log_posterior - log_posterior.max(axis=(0, 1)), -300))
-    marginal = jnp.stack([(density * widths).sum(axis=1), (density * widths[:, None]).sum(axis=0)], axis=1)
+    (points, log_prior), widths = axes(centre, scale, NODES), np.cosh(_STEPS)[:, None]
+
+    def integrated() -> Any:
+        log_posterior = surface(points, log_prior)
+        density = jnp.exp(jnp.maximum(log_posterior - log_posterior.max(axis=(0, 1)), -300))
+        return jnp.stack([(density * widths).sum(axis=1), (density * widths[:, None]).sum(axis=0)], axis=1)
+
+    marginal = jax.lax.cond(gaussian, lambda: np.exp(-0.5 * NODES[:, None, None] ** 2) + 0 * points, integrated)
     mass = marginal * widths[:, None]
-    return centre, scale, (jnp.log(marginal) - log_prior).transpose(1, 2, 0), (mass * points).sum(0) / mass.sum(0)
+    mean = (mass * points).sum(axis=0) / mass.sum(axis=0)
+    return jnp.concatenate([jnp.stack([centre, scale, mean]), jnp.log(marginal) - log_prior])

@@ -4,19 +4,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import betaln, expit
 
 from .._parallel import ordered_map
 from .diff_curves import Curves, Trend
 from .diff_lattice import LAGS, STEP, bump
-from .diff_plan import Results, Unit, side_parts, spread_sample
+from .diff_plan import Results, Unit, side_sizes, spread_sample
 from .diff_prior import Estimate, learn_prior, probability_beyond, shift_posterior
 from .diff_units import BROAD, Contrast
 from .problem import Design, Priors
 from .summary import Summary
 from .trend import Basis
 
-_TREND_FEATURES, _PRIOR_FEATURES = 3072, 8192
+_TREND_FEATURES, _PRIOR_FEATURES = 3072, 6144
+_WEAK_PRIORS = BROAD, bump(LAGS, 1.0)
 _NO_SHIFT = bump(LAGS, STEP / 100)[None]
 
 
@@ -49,25 +50,27 @@ class Joint:
         cls, units: list[Unit], summary: Summary, design: Design, cells: Cells, basis: Basis, priors: Priors, net: bool
     ) -> "Joint":
         """Learn from a sample of testable features."""
-        sizes = np.array([np.isin(cells.part, unit.parts).sum() for unit in units])
         chosen = spread_sample(design.classes, _TREND_FEATURES)
         trends = [
-            Trend.fit(_dealt(units, sizes, side, summary, chosen), design.take(chosen), basis, priors)
-            for side in range(2)
+            Trend.fit(_dealt(units, side, summary, chosen), design.take(chosen), basis, priors) for side in range(2)
         ]
-        curves = _curves(units, trends, summary, design)
+        pooled = [summary.pooled(unit.parts) for unit in units]
+        curves = _curves(units, trends, pooled, design)
         origins = _origins(trends, design)
-        levels = _side_means(units, summary, curves[0])
+        levels = _side_means(units, pooled, curves[0])
         departures = levels.mean(axis=1) - origins[0]
-        sds = max(float(departures.std()), 1.0), float(np.sqrt(np.mean([trend.s_gamma**2 for trend in trends])))
+        sds = max(float(departures.std()), 1.0), np.average([one.s_gamma for one in trends], weights=side_sizes(units))
+
+        bounds = _evidence_bounds(units, pooled)
 
         def learn(parameter: int) -> tuple[Contrast, np.ndarray]:
             contrast = Contrast.learn(units, curves[parameter], origins[parameter], sds[parameter])
-            return contrast, learn_prior(contrast.likelihood(curves[parameter], origins[parameter]))
+            likelihood = contrast.likelihood(curves[parameter], origins[parameter])
+            return contrast, learn_prior(_bounded(likelihood, *bounds, parameter))
 
         contrasts, learned = map(list, zip(*ordered_map(learn, range(2)), strict=True))
         noise = _sampling_noise(units, cells, levels)
-        mean_shift, epsilon_shift = (contrasts[at].shift(sizes, noise[at]) for at in range(2))
+        mean_shift, epsilon_shift = (contrasts[at].shift(noise[at]) for at in range(2))
         gap = trends[0].at(levels.mean(axis=1), design) - trends[1].at(levels.mean(axis=1), design)
         shifts = dict(zip(("mean_shift", "mean_shift_se"), _pooled(mean_shift), strict=True))
         shifts["trend_shift"] = gap.mean() + _pooled(epsilon_shift)[0]
@@ -85,28 +88,57 @@ class Joint:
 
     def test(self, summary: Summary, design: Design, tolerances: np.ndarray) -> Results:
         """Test each feature's mean, epsilon and gamma."""
-        curves, origins = _curves(self.units, self.trends, summary, design), _origins(self.trends, design)
-        of_level, of_epsilon = (self.contrasts[at].likelihood(curves[at], origins[at]) for at in range(2))
-        levels, epsilons = (_side_means(self.units, summary, parameter) for parameter in curves)
+        pooled = [summary.pooled(unit.parts) for unit in self.units]
+        curves, origins = _curves(self.units, self.trends, pooled, design), _origins(self.trends, design)
+        likelihoods = [self.contrasts[at].likelihood(curves[at], origins[at]) for at in range(2)]
+        bounds = _evidence_bounds(self.units, pooled)
+        bounded = [_bounded(likelihoods[at], *bounds, at) for at in range(2)]
+        levels, epsilons = (_side_means(self.units, pooled, parameter) for parameter in curves)
         dispersions = epsilons + np.column_stack([self.trends[at].at(levels[:, at], design) for at in range(2)])
 
         # The trends are read at the means that the learned prior supports, since their slopes magnify noise.
-        half = (_mean(of_level, self.priors[0]) + self.shift @ LAGS) / 2
+        half = (_mean(bounded[0], self.priors[0]) + self.shift @ LAGS) / 2
         midway = levels.mean(axis=1)
         gap = self.trends[0].at(midway + half, design) - self.trends[1].at(midway - half, design)
         gaps, back = np.unique(np.rint(np.clip(gap, -8, 8) * 5 / STEP), return_inverse=True)
         shifts = self.shift, _NO_SHIFT, shift_posterior(self.epsilon_shift, gaps * STEP / 5)[back]
 
         result = Results.blank(len(levels))
-        for test, (likelihood, prior) in enumerate([(of_level, 0), (of_epsilon, 1), (of_epsilon, 1)]):
-            result.prob[:, test] = probability_beyond(likelihood, self.priors[prior], tolerances[test], shifts[test])
-            result.effect[:, test] = _mean(likelihood, BROAD if test == 0 else bump(LAGS, 1.0)) + shifts[test] @ LAGS
+        for test, at in enumerate([0, 1, 1]):
+            result.prob[:, test] = probability_beyond(bounded[at], self.priors[at], tolerances[test], shifts[test])
+            result.effect[:, test] = _mean(likelihoods[at], _WEAK_PRIORS[at]) + shifts[test] @ LAGS
         result.estimate[:] = np.stack([levels, epsilons, dispersions], axis=1)
         return result
 
 
 def _mean(likelihood: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return likelihood @ (prior * LAGS) / (likelihood @ prior)
+
+
+def _evidence_bounds(units: list[Unit], pooled: list[Summary]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the chance that the cells which carry a side's rarer state all fall on that side by luck, for each side.
+
+    Real features have the odd cell in the opposite state, which the beta-binomial takes for overwhelming evidence.
+    Also return whether the rarer state is the methylated one.
+    """
+    membership, powers = np.eye(2)[[unit.side for unit in units]], 2 * pooled[0].nodes.points + 1
+    moments = np.array([one.weights[:, 0, :, :2].sum(axis=1) @ np.column_stack([powers**0, powers]) for one in pooled])
+    sums, squares = np.einsum("us,ufpm->mfsp", membership, moments)
+    rare = sums.sum(axis=1).argmin(axis=1)
+    carriers = (sums**2 / np.maximum(squares, 1))[np.arange(len(rare)), :, rare]
+    cells = np.hstack([one.cells for one in pooled]) @ membership
+    everyone, carriers = cells.sum(axis=1, keepdims=True), np.minimum(carriers, cells)
+    log_luck = betaln(everyone - carriers + 1, carriers + 1) - betaln(cells - carriers + 1, carriers + 1)
+    log_luck += np.log((everyone + 1) / (cells + 1))
+    # Many carriers on a much larger side are no odd cells, although luck would often put them there.
+    return np.exp(np.minimum(log_luck, -np.log(2) * carriers)), rare == 0
+
+
+def _bounded(likelihood: np.ndarray, luck: np.ndarray, rarely_methylated: np.ndarray, parameter: int) -> np.ndarray:
+    """Raise the likelihood to a floor, so that a few cells cannot give more evidence than their number allows."""
+    higher = likelihood @ (BROAD * LAGS) > 0
+    in_group = higher == rarely_methylated if parameter == 0 else higher
+    return likelihood + (np.where(in_group, *luck.T) * (likelihood @ BROAD))[:, None]
 
 
 def _pooled(estimates: list[Estimate]) -> tuple[float, float]:
@@ -120,15 +152,20 @@ def _origins(trends: list[Trend], design: Design) -> tuple[np.ndarray, np.ndarra
     return level, np.zeros(len(level))
 
 
-def _curves(units: list[Unit], trends: list[Trend], summary: Summary, design: Design) -> list[list[Curves]]:
+def _curves(units: list[Unit], trends: list[Trend], pooled: list[Summary], design: Design) -> list[list[Curves]]:
     """Return the units' curves of the level, and of epsilon."""
-    pairs = [trends[unit.side].curves(summary.pooled(unit.parts), design) for unit in units]
+    sizes = side_sizes(units)
+    # Beside a far smaller side, the shape of a large one's narrow curves makes no difference.
+    pairs = [
+        trends[unit.side].curves(one, design, gaussian=bool(unit.size >= max(8 * sizes[1 - unit.side], 1000)))
+        for unit, one in zip(units, pooled, strict=True)
+    ]
     return [list(parameter) for parameter in zip(*pairs, strict=True)]
 
 
-def _dealt(units: list[Unit], sizes: np.ndarray, side: int, summary: Summary, features: np.ndarray) -> Summary:
+def _dealt(units: list[Unit], side: int, summary: Summary, features: np.ndarray) -> Summary:
     """Show each feature through one of a side's units, so that the trend is that within donors and batches."""
-    shares = np.cumsum(sizes * [unit.side == side for unit in units])
+    shares = np.cumsum([unit.size * (unit.side == side) for unit in units])
     # Multiples of the golden ratio spread evenly, in step with no order that the features may have.
     owner = np.searchsorted(shares, np.arange(len(features)) * 0.6180339887 % 1 * shares[-1], side="right")
     pieces = [summary.take(features[owner == index]).pooled(unit.parts) for index, unit in enumerate(units)]
@@ -136,9 +173,9 @@ def _dealt(units: list[Unit], sizes: np.ndarray, side: int, summary: Summary, fe
     return replace(summary, weights=weights, cells=cells).take(np.argsort(np.argsort(owner, kind="stable")))
 
 
-def _side_means(units: list[Unit], summary: Summary, curves: list[Curves]) -> np.ndarray:
+def _side_means(units: list[Unit], pooled: list[Summary], curves: list[Curves]) -> np.ndarray:
     """Average the units' estimates, as features x sides, with each stratum weighing the same on both sides."""
-    cells = np.array([summary.cells[:, unit.parts].sum(axis=1) for unit in units]) + 1e-6
+    cells = np.array([one.cells[:, 0] for one in pooled]) + 1e-6
     stratum, side = np.array([(unit.stratum, unit.side) for unit in units]).T
     totals = np.zeros((stratum.max() + 1, 2, cells.shape[1]))
     for index in range(len(units)):
@@ -157,9 +194,8 @@ def _sampling_noise(units: list[Unit], cells: Cells, levels: np.ndarray) -> tupl
     covered = cells.totals[:, 1] > 0
     rates, part = cells.totals[covered, 0] / cells.totals[covered, 1], cells.part[covered]
     variances, dfs = np.zeros(2), np.zeros(2)
-    for side in range(2):
+    for side, size in enumerate(side_sizes(units)):
         members = [rates[np.isin(part, unit.parts)] for unit in units if unit.side == side]
-        size = np.isin(part, side_parts(units, side)).sum()
         dfs[side] = max(size - len(members), 1)
         slope = np.mean(expit(levels[:, side]) * expit(-levels[:, side]))
         variances[side] = sum(len(one) * one.var() for one in members if len(one)) / dfs[side] / size / slope**2

@@ -1,5 +1,9 @@
 """Likelihoods on an even lattice of logits, where convolutions give the likelihood of a difference."""
 
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
+
 import numba
 import numpy as np
 
@@ -61,18 +65,23 @@ def _deposit(centre: np.ndarray, scale: np.ndarray, values: np.ndarray, nodes: n
                 sample += direction
 
 
-def difference(first: np.ndarray, second: np.ndarray, centre: np.ndarray, sd: float) -> np.ndarray:
-    """Return the likelihood of `first` minus `second` at `LAGS`, given a normal prior on the value midway."""
+def difference(first: np.ndarray, second: np.ndarray, centre: np.ndarray, sd: float, share: float) -> np.ndarray:
+    """Return the likelihood of `first` minus `second` at `LAGS`, given a normal prior on their weighted mean.
+
+    With `share`, the weight of `first`, set by its part of the data, that mean says nothing about the difference.
+    The result then holds whichever side has changed.
+    """
+    # The prior splits into a factor for each side and one for the lag, whose range the least width keeps finite.
+    precision = max(sd, 0.3) ** -2
+    log_prior = np.maximum(-0.5 * precision * (POINTS - centre[:, None]) ** 2, -400)
     result = np.zeros((len(first), len(LAGS)))
-    # One prior serves all features, moved along by a whole number of half steps.
-    midway = bump(STEP / 2 * np.arange(1 - len(LAGS), len(LAGS)), sd)
-    starts = len(POINTS) - 1 - np.rint(np.clip(centre, POINTS[0], POINTS[-1]) * 2 / STEP).astype(np.intp)
-    _correlate(first, second, midway, starts, result)
+    _correlate(first * np.exp(share * log_prior), second * np.exp((1 - share) * log_prior), result)
+    result *= np.exp(0.5 * share * (1 - share) * precision * LAGS**2)
     return result
 
 
 @numba.njit(nogil=True, cache=True)
-def _correlate(first: np.ndarray, second: np.ndarray, midway: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+def _correlate(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
     size = first.shape[1]
     for row in range(len(out)):
         low, high = 0, size
@@ -84,22 +93,36 @@ def _correlate(first: np.ndarray, second: np.ndarray, midway: np.ndarray, starts
         for other in range(size):
             weight = second[row, other]
             if weight > 0:
-                prior, lags = midway[starts[row] + low + other :], out[row, size - 1 + low - other :]
+                lags = out[row, size - 1 + low - other :]
                 for point in range(len(support)):
-                    lags[point] += weight * support[point] * prior[point]
+                    lags[point] += weight * support[point]
 
 
-class Product:
-    """A product of many likelihoods, features x points, with each row's scale kept apart so that none underflows."""
+class Scaled(NamedTuple):
+    """Likelihoods, features x points, with each row's scale kept apart so that long products do not underflow."""
 
-    def __init__(self) -> None:
-        self.values: np.ndarray = np.ones((1, 1))
-        self.log_scale: np.ndarray = np.zeros((1, 1))
+    values: np.ndarray
+    log_scale: np.ndarray | float = 0.0
 
-    def times(self, factor: np.ndarray, log_scale: np.ndarray | float = 0.0) -> "Product":
-        """Multiply in place."""
-        self.values = self.values * factor
+    def normalised(self) -> "Scaled":
+        """Bring each row's peak to one."""
         top = self.values.max(axis=1, keepdims=True) + 1e-290
-        self.values /= top
-        self.log_scale = self.log_scale + log_scale + np.log(top)
-        return self
+        return Scaled(self.values * (1 / top), self.log_scale + np.log(top))
+
+    def times(self, other: "Scaled") -> "Scaled":
+        """Multiply."""
+        return Scaled(self.values * other.values, self.log_scale + other.log_scale).normalised()
+
+
+def product(factors: Iterable[Scaled]) -> Scaled:
+    """Multiply one or more likelihoods."""
+    return reduce(Scaled.times, factors)
+
+
+def mixture(parts: list[Scaled], weights: Iterable[float]) -> Scaled:
+    """Add likelihoods with these weights, which sum to one."""
+    if len(parts) == 1:
+        return parts[0]
+    top = np.max([part.log_scale for part in parts], axis=0)
+    terms = (weight * np.exp(part.log_scale - top) * part.values for weight, part in zip(weights, parts, strict=True))
+    return Scaled(reduce(np.add, terms), top)

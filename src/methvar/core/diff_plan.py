@@ -26,6 +26,7 @@ class Unit(NamedTuple):
     """Units are compared only within a stratum: a batch, or a donor with cells on both sides."""
     paired: bool
     donor: int
+    size: int
     parts: np.ndarray
     """Its groups in the summary."""
 
@@ -51,7 +52,7 @@ class Results(NamedTuple):
             mine[features] = theirs
 
 
-def plan(side: np.ndarray, donor: np.ndarray, batch: np.ndarray) -> list[Unit]:
+def plan(side: np.ndarray, donor: np.ndarray, batch: np.ndarray, sizes: np.ndarray) -> list[Unit]:
     """Form units from the summary's groups, leaving out those that have nothing to be compared with.
 
     A `side` of -1 takes no part, and a `donor` of -1 means that there are no donors.
@@ -64,16 +65,22 @@ def plan(side: np.ndarray, donor: np.ndarray, batch: np.ndarray) -> list[Unit]:
         strata.append((False, [mask & ~np.isin(donor, shared) for mask in here]))
     usable = [(paired, masks) for paired, masks in strata if all(mask.any() for mask in masks)]
     return [
-        Unit(index, stratum, paired, int(one), np.flatnonzero(mask & (donor == one)))
+        Unit(index, stratum, paired, int(one), int(sizes[parts].sum()), parts)
         for stratum, (paired, masks) in enumerate(usable)
         for index, mask in enumerate(masks)
         for one in np.unique(donor[mask])
+        for parts in [np.flatnonzero(mask & (donor == one))]
     ]
 
 
 def side_parts(units: list[Unit], side: int) -> np.ndarray:
     """Return the summary's groups that make up one side."""
     return np.concatenate([unit.parts for unit in units if unit.side == side])
+
+
+def side_sizes(units: list[Unit]) -> np.ndarray:
+    """Count the cells of each side."""
+    return np.array([sum(unit.size for unit in units if unit.side == side) for side in range(2)])
 
 
 def side_cells(units: list[Unit], summary: Summary) -> np.ndarray:

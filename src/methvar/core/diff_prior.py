@@ -13,8 +13,6 @@ _CENTRES = np.concatenate([[0], -_REACH, _REACH])
 _COMPONENTS = bump(LAGS - _CENTRES[:, None], np.r_[1e-3, np.maximum(0.1 * np.abs(_CENTRES[1:]), 0.15)][:, None])
 """A spike at zero, then normal bumps, which widen beyond 1.5."""
 
-# Nine features' worth on the spike, and one spread over the rest, so that a lone strong difference can be called.
-_PSEUDO_COUNTS = np.r_[9, bump(_CENTRES[1:], 3.0)]
 _NO_SHIFT, _SHIFT_SD = 0.75, 1.5
 _EM_STEPS = 200
 
@@ -30,7 +28,7 @@ class Estimate(NamedTuple):
 def mixture_weights(likelihood: np.ndarray, pseudo_counts: np.ndarray) -> np.ndarray:
     """Estimate the weights of a mixture by EM, from each feature's likelihood under each component."""
     likelihood = (likelihood / likelihood.max(axis=1, keepdims=True) + 1e-20).astype(np.float32)
-    weights = pseudo_counts / pseudo_counts.sum()
+    weights = np.sqrt(pseudo_counts) / np.sqrt(pseudo_counts).sum()
     for _ in range(_EM_STEPS):
         counts = weights * ((1 / (likelihood @ weights.astype(np.float32))) @ likelihood) + pseudo_counts
         weights = counts / counts.sum()
@@ -39,7 +37,10 @@ def mixture_weights(likelihood: np.ndarray, pseudo_counts: np.ndarray) -> np.nda
 
 def learn_prior(likelihood: np.ndarray) -> np.ndarray:
     """Learn the distribution of differences over `LAGS` from their likelihoods."""
-    return mixture_weights(likelihood @ _COMPONENTS.T, _PSEUDO_COUNTS) @ _COMPONENTS
+    # Imagined unchanged features offset the optimism of testing the very features that the prior was learned from.
+    # One more, spread over all other components, lets a lone strong difference be called.
+    pseudo_counts = np.r_[9 + len(likelihood) / 10, bump(_CENTRES[1:], 3.0)]
+    return mixture_weights(likelihood @ _COMPONENTS.T, pseudo_counts) @ _COMPONENTS
 
 
 def locate(likelihood: np.ndarray) -> tuple[float, float]:

@@ -8,8 +8,8 @@ from functools import cache, cached_property
 import numpy as np
 
 from .diff_curves import Curves
-from .diff_lattice import LAGS, POINTS, Product, bump, difference, on_lattice
-from .diff_plan import Unit
+from .diff_lattice import LAGS, POINTS, Scaled, bump, difference, mixture, on_lattice, product
+from .diff_plan import Unit, side_sizes
 from .diff_prior import Estimate, locate, mixture_weights
 
 SPREADS = (0.04, 0.12, 0.25, 0.4, 0.65, 1.1, 2.0)
@@ -46,43 +46,41 @@ class Contrast:
         base = np.mean(curves[anchor].mean - origin)
         target, found = on_lattice(curves[anchor], origin + base), np.zeros((len(units), 2))
         for index in set(range(len(units))) - {anchor}:
-            # The midpoint moves with the unit's level, and a prior that lagged behind would pull on the estimate.
-            midway = np.full(len(origin), (np.mean(curves[index].mean - origin) - base) / 2)
-            found[index] = locate(difference(on_lattice(curves[index], origin + base), target, midway, sd))
+            share = units[index].size / (units[index].size + units[anchor].size)
+            centre = share * np.mean(curves[index].mean - origin - base, keepdims=True)
+            found[index] = locate(difference(on_lattice(curves[index], origin + base), target, centre, sd, share))
         result = cls(units, sd, base + found[:, 0], found[:, 1], {False: {0.0: 1.0}})
         if len(units) == 2:
             return result
 
-        lattices, centre = result._lay_out(curves, origin)
+        lattices, rough = result._lay_out(curves, origin)
         spreads = {}
         for paired in {unit.paired for unit in units}:
             weights = np.full(len(SPREADS), 1 / len(SPREADS))
             if sum(unit.paired == paired for unit in units) > 2:
-                products = (result._given(lattices, centre, paired, spread) for spread in SPREADS)
-                evidence = np.column_stack([np.log(one.values @ BROAD) + one.log_scale[:, 0] for one in products])
+                products = (result._given(lattices, rough, paired, spread) for spread in SPREADS)
+                evidence = np.column_stack(
+                    [np.log(one.values @ BROAD + 1e-290) + np.ravel(one.log_scale) for one in products]
+                )
                 weights = mixture_weights(np.exp(evidence - evidence.max(axis=1, keepdims=True)), weights)
             spreads[paired] = dict(zip(SPREADS, weights, strict=True))
         return replace(result, spreads=spreads)
 
     def likelihood(self, curves: list[Curves], origin: np.ndarray) -> np.ndarray:
         """Return the likelihood of the difference at `LAGS`, net of the units' genome-wide levels."""
-        lattices, centre = self._lay_out(curves, origin)
-        result = Product()
-        for paired, shares in self.spreads.items():
-            products = [self._given(lattices, centre, paired, spread) for spread in shares]
-            top = np.max([one.log_scale for one in products], axis=0)
-            weights = [
-                share * np.exp(one.log_scale - top) for share, one in zip(shares.values(), products, strict=True)
-            ]
-            result.times(sum(weight * one.values for weight, one in zip(weights, products, strict=True)))
-        return result.values + 1e-100
+        lattices, rough = self._lay_out(curves, origin)
+        parts = (
+            mixture([self._given(lattices, rough, paired, spread) for spread in shares], shares.values())
+            for paired, shares in self.spreads.items()
+        )
+        return product(parts).values + 1e-100
 
-    def shift(self, sizes: np.ndarray, noise: Estimate) -> list[Estimate]:
-        """Estimate the genome-wide difference from units of these `sizes`, given the `noise` of sampling cells.
+    def shift(self, noise: Estimate) -> list[Estimate]:
+        """Estimate the genome-wide difference, given the `noise` of sampling cells.
 
         Donors are the replicates if there are any. Paired and unpaired ones then give an estimate each.
         """
-        side, stratum, paired, donor = np.array([unit[:4] for unit in self.units]).T
+        side, stratum, paired, donor, sizes = np.array([unit[:5] for unit in self.units]).T
         if donor[0] < 0:
             value, _, _ = _side_effect(self.offsets, sizes, side, stratum)
             return [Estimate(value, float(np.hypot(noise.error, np.median(self.errors[self.errors > 0]))), noise.df)]
@@ -104,32 +102,36 @@ class Contrast:
         return np.array([counts[unit.donor, unit.side] if unit.donor >= 0 else 1 for unit in self.units])
 
     def _lay_out(self, curves: list[Curves], origin: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """Return the units' lattices, and the prior mean of the value that a stratum's sides share."""
+        """Return the units' lattices, and the rough values of the two sides, on which each stratum's prior centres."""
         lattices = [on_lattice(unit, origin + offset) for unit, offset in zip(curves, self.offsets, strict=True)]
         if self.units[-1].stratum == 0:
-            return lattices, np.zeros(len(origin))
+            return lattices, np.zeros((2, 1))
         # A prior that is not the feature's own would be counted once per stratum, and pull the smaller side towards it.
-        sides = [Product().times(bump(POINTS, 2 * self.sd)[None]) for _ in range(2)]
+        sides = [Scaled(bump(POINTS, 2 * self.sd))] * 2
         for unit, lattice in zip(self.units, lattices, strict=True):
-            sides[unit.side].times(lattice @ _blur(0.4))
-        return lattices, sum(side.values @ POINTS / side.values.sum(axis=1) for side in sides) / 2
+            sides[unit.side] = sides[unit.side].times(Scaled(lattice @ _blur(0.4)))
+        return lattices, np.array([side.values @ POINTS / side.values.sum(axis=1) for side in sides])
 
     def _strata(self, paired: bool) -> Iterator[list[int]]:
         for stratum in sorted({unit.stratum for unit in self.units if unit.paired == paired}):
             yield [index for index, unit in enumerate(self.units) if unit.stratum == stratum]
 
-    def _given(self, lattices: list[np.ndarray], centre: np.ndarray, paired: bool, spread: float) -> Product:
+    def _given(self, lattices: list[np.ndarray], rough: np.ndarray, paired: bool, spread: float) -> Scaled:
         """Return the likelihood of the difference if replicates scatter by `spread` about their side's value."""
-        result = Product()
-        for members in self._strata(paired):
-            sides = Product(), Product()
-            for index in members:
-                curve = lattices[index] @ _blur(spread) if spread else lattices[index]
-                # A donor counts once in all, however many batches hold its cells.
-                sides[self.units[index].side].times(curve ** (1 / self._repeats[index]))
-            lags = difference(sides[0].values, sides[1].values, centre, self.sd)
-            result.times(lags, sides[0].log_scale + sides[1].log_scale)
-        return result
+
+        def of_unit(index: int) -> Scaled:
+            curve, repeats = lattices[index] @ _blur(spread) if spread else lattices[index], self._repeats[index]
+            # A donor counts once in all, however many batches hold its cells.
+            return Scaled(curve ** (1 / repeats) if repeats > 1 else curve)
+
+        def of_stratum(members: list[int]) -> Scaled:
+            first, second = (product(of_unit(at) for at in members if self.units[at].side == side) for side in range(2))
+            sizes = side_sizes([self.units[at] for at in members])
+            shares = sizes / sizes.sum()
+            lags = difference(first.values, second.values, shares @ rough, self.sd, shares[0])
+            return Scaled(lags, first.log_scale + second.log_scale).normalised()
+
+        return product(map(of_stratum, self._strata(paired)))
 
 
 def _side_effect(values: np.ndarray, weights: np.ndarray, side: np.ndarray, stratum: np.ndarray) -> Estimate:

@@ -10,7 +10,7 @@ from anndata import AnnData
 from .._checks import listing
 from .._data import labels
 from .._logging import logger, warn
-from ..core.diff_plan import Unit, plan, side_parts
+from ..core.diff_plan import Unit, plan, side_parts, side_sizes
 
 MAX_GROUPS = 500
 
@@ -58,11 +58,11 @@ def comparisons(
     names, planned, problems = named.categories.to_numpy(object)[distinct[:, 0]], [], []
     for group in chosen:
         side = np.where(names == group, 0, np.where((names == reference) | (reference == "rest"), 1, -1))
-        units = plan(side, *distinct[:, 1:].T)
-        problem = _problem(units, side, distinct[:, 1], sizes, (group, reference), keys, min_cells)
+        units = plan(side, distinct[:, 1], distinct[:, 2], sizes)
+        problem = _problem(units, side, sizes, (group, reference), keys, min_cells)
         if problem:
             problems.append(f"Cannot compare {group!r} with {reference!r}: {problem}")
-        elif left := sizes[side >= 0].sum() - sum(sizes[unit.parts].sum() for unit in units):
+        elif left := sizes[side >= 0].sum() - side_sizes(units).sum():
             logger.info("%s: %d cells lie in donors or batches with nothing to compare them with", group, left)
         planned.append([] if problem else units)
     if problems and (groups is not None or len(problems) == len(chosen)):
@@ -103,7 +103,8 @@ def _codes(adata: AnnData, argument: str, key: str | None, used: np.ndarray) -> 
     values = labels(adata, "obs", key, argument=argument, allow_missing=True)
     if (missing := values.isna() & used).any():
         raise ValueError(
-            f"`obs[{key!r}]` (from `{argument}`) is missing for {listing(adata.obs_names[missing])}. Label or drop them."
+            f"`obs[{key!r}]` (from `{argument}`) is missing for {listing(adata.obs_names[missing])}. "
+            "Label or drop them."
         )
     if len(set(values.codes[used])) > used.sum() / 2:
         raise ValueError(f"`{argument}={key!r}` has under two cells per value, which leaves no variation to see.")
@@ -113,7 +114,6 @@ def _codes(adata: AnnData, argument: str, key: str | None, used: np.ndarray) -> 
 def _problem(
     units: list[Unit],
     side: np.ndarray,
-    donor: np.ndarray,
     sizes: np.ndarray,
     names: tuple[str, str],
     keys: dict[str, str | None],
@@ -128,11 +128,11 @@ def _problem(
             "Without `batch_key`, the differences would include those between the batches."
         )
     for index, name in enumerate(names):
-        if keys["replicate_key"] is not None and len(set(donor[side_parts(units, index)])) < 2:
+        if keys["replicate_key"] is not None and len({unit.donor for unit in units if unit.side == index}) < 2:
             return (
                 f"{name!r} has only one donor or replicate in `obs[{keys['replicate_key']!r}]` that can be compared, "
                 "and each side needs two. Without `replicate_key`, the results would hold for these donors alone."
             )
-        if (size := sizes[side_parts(units, index)].sum()) < min_cells:
+        if (size := side_sizes(units)[index]) < min_cells:
             return f"only {size} of the cells of {name!r} share a donor or batch with the other side."
     return None

@@ -1,0 +1,104 @@
+"""Power and the share of false calls of the differential tests: by method, cells and effect, and under confounding."""
+
+from itertools import product
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+import methvar as mv
+
+METHODS = {"joint": "#0072b2", "scmet": "#d55e00", "fisher": "#777777"}
+ODDS_RATIOS = (2, 3, 5)
+DONORS = {"n_cells": 400, "n_donors": 4}
+SCENARIOS = {
+    "no change": {"n_cells": 50, "changed": 0, "s_gamma": 1},
+    "50 and 6 CpGs": {"n_cells": 200, "n_cpgs": (50, 6)},
+    "shift of 0.5": {"n_cells": 200, "mean_shift": 0.5, "trend_shift": 0.5},
+    "shift of 1": {"n_cells": 50, "mean_shift": 1, "trend_shift": 1},
+    "4 v 4 donors": DONORS,
+    "4 paired donors": DONORS | {"paired": True, "donor_level_sd": 1},
+}
+DONOR_NULL = {"n_cells": 150, "n_donors": 3, "donor_level_sd": 1, "changed": 0}
+
+
+def measure(setting, simulation, seeds, methods=METHODS, **options):
+    """Yield the true and false calls of each seed, method and test."""
+    simulation = {"s_gamma": 0.6, "odds_ratio": 3} | simulation
+    cells = " v ".join(map(str, np.broadcast_to(simulation["n_cells"], 2)))
+    about = {"setting": setting, "cells": cells} | {name: simulation[name] for name in ("s_gamma", "odds_ratio")}
+    for seed in seeds:
+        adata = mv.datasets.simulate_groups(n_features=3000, rng=[2027, seed], **simulation)
+        for method in methods:
+            donors = "donor" if method == "joint" and "donor" in adata.obs else None
+            mv.tl.diff(adata, "group", reference="A", method=method, replicate_key=donors, **options)
+            for test, rows in mv.get.diff(adata).query("tested").groupby("test"):
+                truth = adata.var.loc[rows["feature"], f"true_{test}_effect"].abs().to_numpy()
+                changed, called = truth > adata.uns["diff"]["params"][f"{test}_tolerance"], rows["significant"]
+                counts = {"changed": changed.sum(), "calls": called.sum(), "false": (called & ~changed).sum()}
+                yield about | {"method": method, "test": test} | counts
+
+
+def shuffles(name, adata, key, seeds):
+    """Yield the calls under the true labels, and between random halves of each group."""
+    parts = {f"{name}, true labels": [(adata, adata.obs[key])]}
+    for group, members in adata.obs.groupby(key, observed=True).indices.items():
+        halves = [np.random.default_rng(seed).permutation(len(members)) % 2 for seed in seeds]
+        parts[f"{name}, {group} shuffled"] = [(adata[members].copy(), labels) for labels in halves]
+    for (setting, runs), method in product(parts.items(), METHODS):
+        for part, labels in runs:
+            part.obs["labels"] = labels
+            mv.tl.diff(part, "labels", method=method)
+            calls = part.varm["diff_significant"][:, 0].sum()
+            false = calls if "shuffled" in setting else np.nan
+            yield {"setting": setting, "method": method, "test": "all", "calls": calls, "false": false}
+
+
+def rows(quick):
+    seeds = range(1 if quick else 5)
+    sizes = (20, 200) if quick else (10, 20, 50, 100, 200, 500)
+    for cells in [*sizes, (1000, 30)]:
+        yield from measure("defaults", {"n_cells": cells}, seeds)
+    for cells, s_gamma in product((20, 50, 200, (1000, 30)), (1,) if quick else (0.25, 1)):
+        yield from measure("defaults", {"n_cells": cells, "s_gamma": s_gamma}, seeds, ["joint", "scmet"])
+    # A twofold change lies on the default tolerance, so all methods get the one that the paper gives Fisher's test.
+    for cells, ratio in product(sizes[-5:], ODDS_RATIOS):
+        simulation = {"n_cells": cells, "odds_ratio": ratio, "s_gamma": 0.25}
+        yield from measure("odds ratios", simulation, seeds[:3], mu_tolerance=np.log(1.5))
+    for name, simulation in SCENARIOS.items():
+        yield from measure(name, simulation, seeds)
+    yield from measure("no change, 3 v 3 donors", DONOR_NULL, range(2 if quick else 40), ["joint"])
+    yield from shuffles("Smallwood", mv.datasets.smallwood(), "culture", seeds)
+    for name in ("active_enhancers", "promoters")[: 1 if quick else 2]:
+        yield from shuffles(f"embryo {name}", mv.datasets.embryo(name), "stage", seeds)
+
+
+def draw(table, path):
+    figure, panels = plt.subplots(2, 2, figsize=(9, 5.2), sharex=True, layout="constrained")
+    table = table[table["setting"] == "odds ratios"]
+    for (method, test, ratio), part in table.groupby(["method", "test", "odds_ratio"]):
+        if test != "gamma":
+            style = {"color": METHODS[method], "linestyle": (":", "-", "--")[ODDS_RATIOS.index(ratio)], "marker": "."}
+            cells = part["cells"].str.split().str[0].astype(int)
+            for ax, name in zip(panels[:, int(test == "epsilon")], ("power", "false_share"), strict=True):
+                ax.plot(cells, part[name], label=f"{method}, odds ratio {ratio:.0f}", **style)
+    for (row, column), ax in np.ndenumerate(panels):
+        ax.set(xscale="log", ylabel=("Power", "False share of calls")[row], xlabel=("", "Cells per group")[row])
+        ax.set_xticks(cells, cells.astype(str))
+        ax.set_title(("Mean", "Residual overdispersion")[column] if row == 0 else "")
+        ax.spines[["top", "right"]].set_visible(False)
+        if row:
+            ax.axhline(0.05, color="black", linewidth=0.6)
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=8)
+    figure.savefig(path, dpi=90)
+
+
+def main(out, quick=False):
+    keys = ["setting", "cells", "s_gamma", "odds_ratio", "method", "test"]
+    runs = pd.DataFrame(rows(quick)).groupby(keys, sort=False, dropna=False)
+    table = runs[["changed", "calls", "false"]].mean().assign(most_false=runs["false"].max(), runs=runs.size())
+    table["false_share"] = table["false"] / table["calls"]
+    table["power"] = (table["calls"] - table["false"]) / table["changed"]
+    table = table.reset_index()
+    table.to_csv(out / "differential.tsv", sep="\t", index=False, float_format="%.4g")
+    draw(table, out / "differential.png")

@@ -9,4 +9,6 @@ def require(module: str, *, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise ImportError(f"This needs {error.name or module}. Install it with: pip install 'methvar[{extra}]'") from error
+        raise ImportError(
+            f"This needs {error.name or module}. Install it with: pip install 'methvar[{extra}]'"
+        ) from error

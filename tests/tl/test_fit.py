@@ -230,6 +230,23 @@ def test_barely_informative_data_fit(adata, case):
     assert np.isfinite(fitted.var.loc[counts[1].any(axis=0), ESTIMATES]).all(axis=None)
 
 
+def test_variable_features_stand_out_from_a_binomial_background():
+    rng = np.random.default_rng(0)
+    cov, rates = rng.poisson(12, (100, 500)), np.tile(expit(rng.normal(0, 1.5, 500)), (100, 1))
+    rates[:, :50] = rng.beta(1, 1, (100, 50))
+    adata = mv.tl.fit(from_counts(rng.binomial(cov, rates), cov), copy=True)
+    mv.tl.hvf(adata, n_top=50)
+    assert adata.var["highly_variable"][:50].all()
+
+
+def test_means_that_lie_close_together_give_a_flat_trend():
+    rng = np.random.default_rng(0)
+    cov = rng.poisson(1, (60, 2000))
+    adata = mv.tl.fit(from_counts(rng.binomial(cov, rng.beta(0.5, 0.5, cov.shape)), cov), copy=True)
+    assert adata.uns["fit"]["converged"]
+    assert rms(adata.var["gamma"] - 0.5) < 0.07
+
+
 @pytest.mark.parametrize("layout", ["dense", "csr", "dask"])
 @pytest.mark.parametrize(
     ("value", "message"), [(999, "exceed"), (-1, "negative"), (0.5, "whole"), (np.nan, "NaN"), (np.inf, "whole")]

@@ -20,6 +20,8 @@ from .posterior import DISPERSION, Posterior, normal_rule
 from .problem import Problem
 
 TOLERANCE = 0.01
+MAX_S_GAMMA = 3.0
+"""Without overdispersion the data do not bound s_gamma, and a wider guide would outgrow the quadrature rule."""
 _LONGEST_STEP = 2.0
 _LONGEST_LOG_S_STEP = 0.5
 
@@ -59,12 +61,16 @@ class _Damping:
 
     def __init__(self) -> None:
         self.size: Any = 1.0
+        self.ceiling: Any = 1.0
         self.last: np.ndarray | None = None
 
     def __call__(self, direction: np.ndarray) -> Any:
         if self.last is not None:
             persisting = (direction * self.last).sum(axis=0) / (np.square(self.last).sum(axis=0) + 1e-30)
-            self.size = np.clip(self.size / np.clip(1 - persisting, 1 / 1.5, 3), 0.03, 1)
+            # Each real overshoot lowers the ceiling for good, or stiff features would cycle for ever.
+            overshot = (persisting < -0.5) & (np.abs(direction).max(axis=0) > 0.05)
+            self.ceiling = np.maximum(self.ceiling * np.where(overshot, 0.7, 1), 0.01)
+            self.size = np.clip(self.size / np.clip(1 - persisting, 1 / 1.5, 3), 0.01, self.ceiling)
         self.last = direction
         return self.size
 
@@ -85,7 +91,7 @@ def fit_svi(problem: Problem, *, max_steps: int = 500) -> Variational:
     with jax.enable_x64(True):
         pieces = jax.device_put(blocks(problem, block_size()))
     features, shared = _start(problem)
-    damp_features, damp_shared = _Damping(), _Damping()
+    damp_features, damp_weights, damp_s_gamma = _Damping(), _Damping(), _Damping()
     elbo, change = [], []
     # The matrices here are small, and BLAS threads that spin between calls would slow the compiled ones.
     with threadpool_limits(1, "blas"):
@@ -99,7 +105,8 @@ def fit_svi(problem: Problem, *, max_steps: int = 500) -> Variational:
             elbo.append(-gradients.loss)
             change.append(max(_distance(features, scale, follow(newton)), abs(newton[-1])))
             # The first gradients come from a rough guide, too rough to steer the globals.
-            newton *= damp_shared(np.linalg.cholesky(precision).T @ newton) if step else 0
+            newton[:-1] *= damp_weights(np.linalg.cholesky(precision[:-1, :-1]).T @ newton[:-1]) if step else 0
+            newton[-1] *= damp_s_gamma(newton[-1:].copy()) if step else 0
             features, shared = follow(newton), shared + newton
             if not change[-1] > TOLERANCE:
                 break
@@ -197,7 +204,7 @@ def _profiled_newton(
 
     step = -np.linalg.solve(precision, gradient)
     step[:-1] *= _LONGEST_STEP / max(np.abs(sensitivity.shift(step).trend).max(), _LONGEST_STEP)
-    step[-1] = np.clip(step[-1], -_LONGEST_LOG_S_STEP, _LONGEST_LOG_S_STEP)
+    step[-1] = np.clip(step[-1], -_LONGEST_LOG_S_STEP, min(_LONGEST_LOG_S_STEP, np.log(MAX_S_GAMMA) - shared[-1]))
     return step, precision
 
 

@@ -233,7 +233,7 @@ def test_barely_informative_data_fit(adata, case):
 def test_variable_features_stand_out_from_a_binomial_background():
     rng = np.random.default_rng(0)
     cov, rates = rng.poisson(12, (100, 500)), np.tile(expit(rng.normal(0, 1.5, 500)), (100, 1))
-    rates[:, :50] = rng.beta(1, 1, (100, 50))
+    rates[:, :50] = rng.beta(2 * rates[:, :50], 2 * (1 - rates[:, :50]))
     adata = mv.tl.fit(from_counts(rng.binomial(cov, rates), cov), copy=True)
     mv.tl.hvf(adata, n_top=50)
     assert adata.var["highly_variable"][:50].all()

@@ -34,7 +34,7 @@ def _derivatives(likelihood: Likelihood, estimate: jax.Array) -> jax.Array:
 
 def _evaluate(likelihood: Likelihood, features: np.ndarray, estimate: np.ndarray) -> np.ndarray:
     with jax.enable_x64(True):
-        blocks = [positions for positions, _ in padded(len(features), block_size())]
+        blocks = [positions for positions, _ in padded(len(features), block_size(likelihood))]
         parts = [_derivatives(likelihood.take(features[block]), estimate[:, block]) for block in blocks]
         return np.hstack(jax.device_get(parts))[:, : len(features)]
 

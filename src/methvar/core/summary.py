@@ -7,7 +7,7 @@ Interpolating each term in k, and in the cell's offset, leaves weights at a few 
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -160,6 +160,12 @@ def _summarise_tile(
     return Summary(nodes, grid.points, weights.reshape(width, n_groups, grid.size, 3, -1), cells), halves
 
 
+@numba.njit(inline="always")
+def _add_row(sums: np.ndarray, col: int, start: int, table: np.ndarray, count: Any, times: float) -> None:
+    for node in range(np.uint64(table.shape[1])):
+        sums[col, np.uint64(start) + node] += times * table[count, node]
+
+
 @numba.njit(nogil=True, cache=True)
 def _accumulate(
     mc: np.ndarray,
@@ -198,10 +204,9 @@ def _accumulate(
                         histogram[np.uint64((3 * col + 1) * _BINS) + n - y] += 1
                         histogram[np.uint64((3 * col + 2) * _BINS) + n] += 1
                     else:
-                        for node in range(np.uint64(size)):
-                            sums[col, node] += table[y, node]
-                            sums[col, np.uint64(size) + node] += table[n - y, node]
-                            sums[col, np.uint64(2 * size) + node] += table[n, node]
+                        _add_row(sums, col, 0, table, y, 1.0)
+                        _add_row(sums, col, size, table, n - y, 1.0)
+                        _add_row(sums, col, 2 * size, table, n, 1.0)
                 halves[row, first // _STRIP % 2, 0] += hit_sum
                 halves[row, first // _STRIP % 2, 1] += total_sum
             group = keys[run, 0]
@@ -213,8 +218,7 @@ def _accumulate(
                         times = histogram[(3 * col + part) * _BINS + count]
                         histogram[(3 * col + part) * _BINS + count] = 0
                         if times and count:
-                            for node in range(np.uint64(size)):
-                                sums[col, np.uint64(part * size) + node] += times * table[count, node]
+                            _add_row(sums, col, part * size, table, count, times)
                 if covered:
                     step = keys[run, 2] + shift[keys[run, 1], first + col]
                     for offset in range(mixing.shape[1]):

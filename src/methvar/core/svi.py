@@ -15,6 +15,7 @@ from .._logging import progress
 from .._parallel import ordered_map
 from .elbo import loss_and_gradients
 from .gaussian import Features, Lower, Sensitivity, Symmetric
+from .likelihood import Likelihood
 from .model import Block, blocks
 from .posterior import DISPERSION, Posterior, normal_rule
 from .problem import Problem
@@ -81,15 +82,17 @@ class _Gradients(NamedTuple):
     features: np.ndarray
 
 
-def block_size() -> int:
+def block_size(likelihood: Likelihood | None = None) -> int:
     """Return the features per compiled call: few enough for a CPU's cache, or enough to fill an accelerator."""
-    return 512 if jax.default_backend() == "cpu" else 32_768
+    terms = sum(part.size for part in jax.tree.leaves(likelihood.take(np.zeros(1, np.intp)))) if likelihood else 1
+    size = int(np.clip(2 ** np.floor(np.log2(2**16 / terms)), 32, 512))
+    return size if jax.default_backend() == "cpu" else 64 * size
 
 
 def fit_svi(problem: Problem, *, max_steps: int = 500) -> Variational:
     """Step until the features have stopped moving, on their own and with the global parameters."""
     with jax.enable_x64(True):
-        pieces = jax.device_put(blocks(problem, block_size()))
+        pieces = jax.device_put(blocks(problem, block_size(problem.likelihood)))
     features, shared = _start(problem)
     damp_features, damp_weights, damp_s_gamma = _Damping(), _Damping(), _Damping()
     elbo, change = [], []

@@ -12,7 +12,7 @@ from .._logging import progress, warn
 from .._parallel import ordered_map
 from .decision import efdr_calls
 from .diff_joint import Cells, Joint
-from .diff_plan import TESTS, Results, Source, Unit, side_cells, side_parts, testable
+from .diff_plan import TESTS, Results, Source, Unit, side_cells, side_parts, well_covered
 from .fisher import fisher_exact
 from .likelihood import BetaBinomial
 from .posterior import DISPERSION, EPSILON, LEVEL, tail_probability
@@ -86,7 +86,7 @@ def joint(source: Source, comparisons: list[list[Unit]], options: Options) -> li
                 outcome, model = outcomes[index], models[index]
                 outcome.cells[positions] = side_cells(comparisons[index], summary)
                 if model is not None:
-                    features = testable(model.units, summary, options.min_cells)
+                    features = well_covered(model.units, summary, options.min_cells)
                     size = block_size() * (2 if len(model.units) == 2 else 1)
                     chunks = [features[first : first + size] for first in range(0, len(features), size)]
                     found = ordered_map(partial(test, model, summary, positions), chunks)
@@ -104,7 +104,7 @@ def _learn(
     positions, summary, totals = source.pilot(options.design.classes)
     cells, models = Cells(source.parts, totals), []
     for units, outcome in progress(zip(comparisons, outcomes, strict=True), "Learning priors", total=len(outcomes)):
-        model, features = None, testable(units, summary, options.min_cells)
+        model, features = None, well_covered(units, summary, options.min_cells)
         if len(features):
             features = features[Joint.sample(options.design.take(positions[features]))]
             design, net = options.design.take(positions[features]), source.offsets is not None
@@ -170,6 +170,6 @@ def _sides(
             units = [unit._replace(parts=np.array([unit.side])) for unit in units]
         else:
             summary = source.whole[0]
-        outcome, features = Outcome.blank(len(source.columns)), testable(units, summary, options.min_cells)
+        outcome, features = Outcome.blank(len(source.columns)), well_covered(units, summary, options.min_cells)
         outcome.cells = side_cells(units, summary)
         yield outcome, features, [summary.pooled(unit.parts).take(features) for unit in units]

@@ -88,7 +88,7 @@ def side_cells(units: list[Unit], summary: Summary) -> np.ndarray:
     return np.column_stack([summary.cells[:, side_parts(units, side)].sum(axis=1) for side in range(2)])
 
 
-def testable(units: list[Unit], summary: Summary, min_cells: int) -> np.ndarray:
+def well_covered(units: list[Unit], summary: Summary, min_cells: int) -> np.ndarray:
     """Find the features seen in enough cells on each side and, if there are donors, in two of them."""
     enough = (side_cells(units, summary) >= min_cells).all(axis=1)
     for side in range(2):

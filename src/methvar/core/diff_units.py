@@ -83,7 +83,7 @@ class Contrast:
         side, stratum, paired, donor, sizes = np.array([unit[:5] for unit in self.units]).T
         if donor[0] < 0:
             value, _, _ = _side_effect(self.offsets, sizes, side, stratum)
-            return [Estimate(value, float(np.hypot(noise.error, np.median(self.errors[self.errors > 0]))), noise.df)]
+            return [Estimate(value, float(np.hypot(noise.error, np.sort(self.errors)[len(sizes) // 2])), noise.df)]
         # Few cells make a donor's level noisy, but no number of them makes it count for more than one donor.
         weights, repeats = 1 / (1 + 4 / sizes + (self.errors / 0.2) ** 2), self._repeats.mean()
         estimates = []

@@ -128,7 +128,8 @@ def diff_rows(
     groups, tests = pd.Index(list(result["groups"])), pd.Index(list(result["tests"]))
     pairs = [(g, t) for g in _positions("group", group, groups) for t in _positions("test", test, tests)]
     effect, prob, calls = matrices["effect"], matrices["prob"], matrices["significant"]
-    j = np.concatenate([np.lexsort((-np.abs(effect[:, g, t]), -prob[:, g, t])) for g, t in pairs])
+    doubt = matrices["pvalue"][..., None] if "pvalue" in matrices else -prob
+    j = np.concatenate([np.lexsort((-np.abs(effect[:, g, t]), doubt[:, g, t], ~calls[:, g, t])) for g, t in pairs])
     g, t = np.repeat(pairs, adata.n_vars, axis=0).T
     effect, prob = effect[j, g, t].astype(float), prob[j, g, t]
     table = {

@@ -66,7 +66,7 @@ def comparisons(
             logger.info("%s: %d cells lie in donors or batches with nothing to compare them with", group, left)
         planned.append([] if problem else units)
     if problems and (groups is not None or len(problems) == len(chosen)):
-        raise ValueError(problems[0])
+        raise ValueError(" ".join(problems[:2]))
     for problem in problems:
         warn(f"{problem} Its features are reported as not tested.")
     return Comparisons(chosen, reference, parts, planned, reference == "rest" and len(chosen) == len(set(names)) == 2)

@@ -185,7 +185,7 @@ class _Files:
         self.cells, self.obs = resolve_cells(files, file_context=file_context)
         self.reader = reader
         reader.check(self.cells)
-        self.fingerprints = [fingerprint(cell, "") for cell in self.cells]
+        self.fingerprints = [fingerprint(cell._replace(name=""), "") for cell in self.cells]
 
     def write(
         self, chosen: list[int], store: SiteStore, folder: Path, n_jobs: int | None

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
-from mpl_toolkits.axes_grid1 import make_axes_locatable
 from scipy.ndimage import gaussian_filter1d
 
 from .._checks import check_integer, listing
@@ -16,7 +15,7 @@ from ..core.genome import chrom_key
 from ..core.scan_tiles import Calls
 from ..io._regions import as_regions, read_regions
 from ..io._store_view import GroupBy, view_store
-from ._common import BLACK, BLUE, GREY, RED, axes, palette
+from ._common import BLACK, GREY, axes, palette
 
 _WIDEST = 5_000_000
 _GRID = 400
@@ -86,9 +85,10 @@ def locus(
     calls, codes = view.calls(chrom, start, end), view.groups.codes
     colors = palette(len(view.groups.categories)) if groupby is not None else [BLACK]
 
-    ax = axes(ax, size=(7, 5))
-    panels = make_axes_locatable(ax)
-    top = axes(panels.append_axes("top", "30%", pad=0.1, sharex=ax))
+    frame, floor = axes(ax, size=(7, 5)), 0 if genes is None else 0.13
+    frame.set(frame_on=False, xticks=[], yticks=[])
+    ax = axes(frame.inset_axes((0, floor, 1, 0.76 - floor)))
+    top = axes(frame.inset_axes((0, 0.78, 1, 0.22), sharex=ax))
     for code, color in enumerate(colors):
         top.plot(*_smoothed(calls, codes[calls.cell] == code, start, end), color=color, lw=1.3)
     top.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1], ylabel=f"Mean {view.context}")
@@ -117,7 +117,7 @@ def locus(
                 panel.axvspan(left, right, color="#f0e442", alpha=0.25, lw=0, zorder=0)
     bottom = ax
     if genes is not None:
-        bottom = axes(panels.append_axes("bottom", "16%", pad=0.05, sharex=ax))
+        bottom = axes(frame.inset_axes((0, 0, 1, floor), sharex=ax))
         _draw_genes(bottom, genes, start, end)
         ax.tick_params(bottom=False, labelbottom=False)
     bottom.set(xlim=(start, end), xlabel=f"Position on {chrom} (bp)")
@@ -168,7 +168,7 @@ def _smoothed(calls: Calls, chosen: np.ndarray, start: int, end: int) -> tuple[n
 
 
 def _mark_height(n_cells: int) -> float:
-    return float(np.clip(190 / n_cells, 1, 7))
+    return float(np.clip(190 / n_cells, 2, 7))
 
 
 def _draw_cells(ax: Axes, calls: Calls, codes: np.ndarray, inside: np.ndarray) -> None:
@@ -176,7 +176,7 @@ def _draw_cells(ax: Axes, calls: Calls, codes: np.ndarray, inside: np.ndarray) -
         np.bincount(calls.cell[at], minlength=len(codes)) for at in (inside, inside & calls.methylated)
     )
     row = np.argsort(np.lexsort((methylated / np.where(total, total, np.nan), codes)))
-    for at, color, label in [(calls.methylated, RED, "methylated"), (~calls.methylated, BLUE, "unmethylated")]:
+    for at, color, label in [(calls.methylated, BLACK, "methylated"), (~calls.methylated, "#56b4e9", "unmethylated")]:
         style = {"marker": "|", "markersize": _mark_height(len(codes)), "markeredgewidth": 1.8, "rasterized": True}
         ax.plot(calls.pos[at], row[calls.cell[at]], ls="", color=color, label=label, **style)  # type: ignore[arg-type]
     ax.set(ylim=(len(codes) - 0.5, -0.5), yticks=[])

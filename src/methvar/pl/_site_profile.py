@@ -57,6 +57,7 @@ def site_profile(
     ax.set(xlabel=f"Distance from the {params['anchor']} (bp)", ylabel=f"{context(adata)} methylation")
     ax.set(xlim=(-params["flank"], params["flank"]))
     ax.set_ylim(bottom=0)
+    ax.locator_params(axis="x", nbins=4)
     if groupby is not None:
         ax.legend(title=groupby, frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -51,7 +51,7 @@ def ordered_map(
         return
     threads = thread_count(n_jobs)
     with ThreadPoolExecutor(threads) as pool:
-        yield from _in_order(partial(pool.submit, function), items, threads)
+        yield from _in_order(lambda item: pool.submit(function, item), items, threads)
 
 
 def _in_order(submit: Callable[[T], Any], items: Iterable[T], workers: int) -> Iterator[Any]:

@@ -49,6 +49,16 @@ def test_a_table_and_an_h5ad_agree_and_keep_every_count(tmp_path):
     assert results(tmp_path / "a")[1]["feature"].head(25).equals(results(tmp_path / "b")[1]["feature"].head(25))
 
 
+def test_a_cell_without_counts_is_kept_but_not_clustered(tmp_path):
+    adata = mv.datasets.simulate(40, 100)
+    adata.layers["mc"][3] = adata.layers["cov"][3] = 0
+    adata.write_h5ad("in.h5ad")
+    main(["run", "in.h5ad"])
+    found, _ = results(tmp_path / "methvar_results")
+    assert found.obs_names[found.obs["leiden"].isna()].tolist() == ["cell_3"]
+    assert found.obsp["connectivities"][3].nnz == 0
+
+
 def test_regions_are_discovered_when_none_are_given(tmp_path):
     files = mv.datasets.simulate_calls("calls", n_cells=60, n_regions=600)
     main(["run", str(files.sheet)])

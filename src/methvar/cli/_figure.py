@@ -37,10 +37,11 @@ def _umap(adata: AnnData, *, color: str, ax: Axes) -> Axes:
     groups = labels(adata, "obs", color, argument="--groupby", allow_missing=True)
     size = np.clip(10_000 / adata.n_obs, 1, 25)
     for code, (name, shade) in enumerate(zip(groups.categories, palette(len(groups.categories)), strict=True)):
-        position = adata.obsm["X_umap"][groups.codes == code]
-        axes(ax).scatter(*position.T, s=size, color=shade, linewidths=0)
+        x, y = adata.obsm["X_umap"][groups.codes == code].T
+        axes(ax).scatter(x, y, s=size, color=shade, linewidths=0)
         box = {"facecolor": "white", "edgecolor": shade, "alpha": 0.8, "pad": 1.5}
-        ax.text(*np.median(position, axis=0), name, ha="center", va="center", fontsize=8, bbox=box, parse_math=False)
+        if np.isfinite(x).any():
+            ax.text(np.nanmedian(x), np.nanmedian(y), name, ha="center", fontsize=8, bbox=box, parse_math=False)
     ax.set(xlabel="UMAP 1", ylabel="UMAP 2", xticks=[], yticks=[])
     ax.set_title("Leiden clusters" if color == "leiden" else color, fontsize=10, parse_math=False)
     return ax

@@ -44,7 +44,7 @@ class QuadratureELBO(ELBO):
         """Return minus the ELBO; `rng_key` is not used."""
         points, weights = normal_rule(3)
 
-        def at_node(noise: jax.Array) -> jax.Array:
+        def at_node(noise: Any) -> jax.Array:
             def value(site: dict[str, Any]) -> Any:
                 if site["type"] == "param":
                     return param_map[site["name"]]

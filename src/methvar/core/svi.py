@@ -224,7 +224,7 @@ def posterior(problem: Problem, fit: Variational) -> Posterior:
 
     scale = covariance.cholesky()
     sources = [parameters(scale.aa, scale.ea), parameters(0 * level, scale.ee)]
-    total = sum(source[:, :, None] * source[:, None] for source in sources)
+    total = np.einsum("sfi,sfj->fij", sources, sources)
     total[:, DISPERSION, DISPERSION] += np.maximum(rule @ (trend - trend_mean) ** 2 - (slope * sd) ** 2, 0)
     for step in np.linalg.cholesky(fit.shared_covariance).T:
         moved = fit.sensitivity.follow(fit.features, problem.priors.s_mu, fit.shared, step)

@@ -17,8 +17,9 @@ from scipy.special import logit
 from ._checks import listing
 from ._logging import warn
 from ._version import __version__
+from .core.contexts import context_name, context_pattern, within
 from .core.counts import Counts
-from .core.offsets import Offsets, estimate_offsets
+from .core.offsets import LIMIT, Offsets, estimate_offsets
 
 if TYPE_CHECKING:
     from mudata import MuData
@@ -27,6 +28,9 @@ Data: TypeAlias = "AnnData | MuData"
 Mask: TypeAlias = "str | np.ndarray | pd.Series | None"
 CellOffset: TypeAlias = bool | str | None
 Seed: TypeAlias = "int | np.random.Generator | None"
+
+LEVELS = "cell_offset"
+"""The key in ``obs`` and ``uns`` of the cells' levels that a fit used."""
 
 
 def modality(data: Data, mod: str | None) -> AnnData:
@@ -53,22 +57,44 @@ def get_counts(adata: AnnData, *, min_cov: int | None = None) -> Counts:
     if 0 in adata.shape:
         raise ValueError(f"The data have {adata.n_obs} cells and {adata.n_vars} features; check earlier subsetting.")
     if min_cov is None:
-        min_cov = int(adata.uns.get("filter", {}).get("params", {}).get("min_cov", 1))
+        min_cov = recorded_min_cov(adata) or 1
     mc, cov = (adata.layers[name] for name in ("mc", "cov"))
     mc, cov = (read_elem_lazy(x.group) if isinstance(x, CSRDataset | CSCDataset) else x for x in (mc, cov))
     return Counts(mc, cov, min_cov, (adata.obs_names, adata.var_names))
 
 
+def recorded_min_cov(adata: AnnData) -> int | None:
+    """Return the `min_cov` of an earlier :func:`methvar.pp.filter`."""
+    entry = adata.uns.get("filter")
+    return int(entry["params"]["min_cov"]) if isinstance(entry, Mapping) and "version" in entry else None
+
+
+def _contexts(adata: AnnData) -> set[str]:
+    return set(map(str, column(adata, "var", "context").dropna().unique())) if "context" in adata.var else set()
+
+
 def context(adata: AnnData) -> str | None:
     """Return the features' sequence context, or None if it is unrecorded or mixed."""
-    found = set(column(adata, "var", "context").dropna().unique()) if "context" in adata.var else set()
-    return str(found.pop()) if len(found) == 1 else None
+    found = _contexts(adata)
+    return found.pop() if len(found) == 1 else None
+
+
+def _all_within(adata: AnnData, outer: str) -> bool:
+    try:
+        names = [context_name(name) for name in _contexts(adata) or ["CG"]]
+    except ValueError:  # not a context of cytosine, such as m6A
+        return False
+    return all(name != "GpC" and within(context_pattern(name), context_pattern(outer)) for name in names)
+
+
+def is_cg(adata: AnnData) -> bool:
+    """Tell whether the features count CG methylation, as those without a context are taken to."""
+    return _all_within(adata, "CG")
 
 
 def is_non_cg(adata: AnnData) -> bool:
-    """Tell whether the features count non-CG methylation (CH, CHG, CHH, CA and so on)."""
-    name = (context(adata) or "CG").upper().removeprefix("M")
-    return name[:2] in ("CH", "CA", "CC", "CT")
+    """Tell whether the features count non-CG methylation (CH, CHG, CHH, CA and so on), which NOMe's GpC is not."""
+    return _all_within(adata, "CH")
 
 
 def warn_if_like_ch(means: np.ndarray) -> None:
@@ -107,6 +133,8 @@ def feature_mask(adata: AnnData, mask_var: Mask, *, default: str | None = None) 
             return np.ones(adata.n_vars, bool)
         mask_var = default
     values = column(adata, "var", mask_var, argument="mask_var") if isinstance(mask_var, str) else mask_var
+    if isinstance(values, pd.Series) and adata.var_names.is_unique and set(values.index) == set(adata.var_names):
+        values = values[adata.var_names]
     mask = np.asarray(values)
     if mask.dtype != bool or mask.shape != (adata.n_vars,):
         raise ValueError(f"`mask_var` must be {adata.n_vars:,} booleans, one per feature, or name such a `var` column.")
@@ -123,13 +151,44 @@ def get_offsets(adata: AnnData, counts: Counts, *, cell_offset: CellOffset, batc
     batch = None if batch_key is None else labels(adata, "obs", batch_key, argument="batch_key")
     if batch is not None and len(batch.categories) > adata.n_obs / 2:
         raise ValueError(f"`batch_key={batch_key!r}` has under two cells per batch, which leaves no variation to see.")
-    levels: bool | np.ndarray = bool(cell)
-    if isinstance(cell, str):
-        rates = pd.to_numeric(column(adata, "obs", cell, argument="cell_offset"), errors="coerce").astype(float)
-        if not rates.between(0, 1).all():
-            raise ValueError(f"`obs[{cell!r}]` (from `cell_offset`) must hold each cell's global rate, from 0 to 1.")
-        levels = logit(rates.clip(1e-9, 1 - 1e-9).to_numpy())
-    return estimate_offsets(counts, cell=levels, batch=None if batch is None else batch.codes)
+    offsets = estimate_offsets(
+        counts, cell=cell and _known_levels(adata, cell), batch=None if batch is None else batch.codes
+    )
+    if (extreme := np.abs(offsets.cell) >= LIMIT).any():
+        warn(
+            f"The global levels of {listing(adata.obs_names[extreme])} are over {np.exp(LIMIT):.0f} times the "
+            "median cell's, or as far below it, and will inflate every feature's variability. Drop these cells with "
+            "`methvar.pp.filter_cells`."
+        )
+    return offsets
+
+
+def _known_levels(adata: AnnData, cell_offset: bool | str) -> np.ndarray | bool:
+    """Return the cells' logit levels, or True if they must be estimated from the features at hand.
+
+    A few selected features would pass their own signal off as the cells' level, so wider sources come first.
+    """
+    totals = [f"{name}_{context(adata)}" for name in ("mc", "cov")]
+    if isinstance(cell_offset, str):
+        given = column(adata, "obs", cell_offset, argument="cell_offset")
+        rates = pd.to_numeric(given, errors="coerce").astype(float)
+        if (bad := given.notna() & ~rates.between(0, 1)).any() or rates.isna().all():
+            raise ValueError(
+                f"`obs[{cell_offset!r}]` (from `cell_offset`) must hold each cell's global rate, from 0 to 1. "
+                f"Check {listing(adata.obs_names[bad | rates.isna()])}."
+            )
+    elif is_non_cg(adata) and set(totals) <= set(adata.obs.columns):
+        rates = column(adata, "obs", totals[0]) / column(adata, "obs", totals[1])
+    elif has_wider_levels(adata):
+        return column(adata, "obs", LEVELS).to_numpy(float)
+    else:
+        return True
+    return logit(rates.clip(1e-9, 1 - 1e-9).to_numpy(float))
+
+
+def has_wider_levels(adata: AnnData) -> bool:
+    """Tell whether a fit stored the cells' levels when the object had more features than it has now."""
+    return LEVELS in adata.obs.columns and adata.uns.get(LEVELS, {}).get("n_features", 0) > adata.n_vars
 
 
 def uses_cell_offset(adata: AnnData, cell_offset: CellOffset) -> bool | str:
@@ -185,6 +244,13 @@ def store(data: Data, mod: str | None, *, copy: bool, **slots: Mapping[str, Any]
             elif name in getattr(adata, slot):
                 del getattr(adata, slot)[name]
     return data if copy else None
+
+
+def check_resizable(data: Data, step: str) -> None:
+    """Refuse objects whose shape or ``X`` cannot be changed in place."""
+    if data.isbacked or (data.is_view and not isinstance(data, AnnData)):
+        remedy = "`.to_memory()`, or open it with `methvar.io.read_zarr`" if data.isbacked else "`.copy()` first"
+        raise ValueError(f"`{step}` cannot change a backed object or a view of a MuData. Call {remedy}.")
 
 
 def keep_features(data: Data, mod: str | None, keep: np.ndarray) -> None:

@@ -49,6 +49,17 @@ def test_a_table_and_an_h5ad_agree_and_keep_every_count(tmp_path):
     assert results(tmp_path / "a")[1]["feature"].head(25).equals(results(tmp_path / "b")[1]["feature"].head(25))
 
 
+def test_the_inputs_own_clusters_and_filter_are_kept(tmp_path):
+    adata = mv.datasets.simulate(40, 100)
+    adata.obs["leiden"] = pd.Categorical(["a", "b"] * 20)
+    mv.pp.filter(adata, min_cov=1)
+    adata.write_h5ad("in.h5ad")
+    main(["run", "in.h5ad", "--groupby", "leiden"])
+    found, _ = results(tmp_path / "methvar_results")
+    assert list(found.uns["diff"]["groups"]) == ["a", "b"]
+    assert found.uns["fit"]["params"]["min_cov"] == 1
+
+
 def test_a_cell_without_counts_is_kept_but_not_clustered(tmp_path):
     adata = mv.datasets.simulate(40, 100)
     adata.layers["mc"][3] = adata.layers["cov"][3] = 0

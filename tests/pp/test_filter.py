@@ -43,6 +43,8 @@ def test_mudata_stays_consistent():
     assert mdata.n_vars == 5
     with pytest.raises(ValueError, match="modalities: 'met'"):
         mv.pp.filter(mdata)
+    with pytest.raises(ValueError, match="view of a MuData"):
+        mv.pp.filter(mdata[:3], mod="met")
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,31 @@ def test_cell_offsets_are_the_default_for_ch():
         assert np.median(adata.var["gamma"] / gamma) == pytest.approx(1, abs=0.2)
 
 
+def test_selected_features_keep_the_cells_levels():
+    rng = np.random.default_rng(0)
+    raised = np.outer(np.arange(100) < 50, np.arange(400) < 40)
+    cov = rng.poisson(3000, (100, 400))
+    adata = from_counts(
+        rng.binomial(cov, expit(rng.normal(-4, 0.6, (100, 1)) + raised + rng.normal(0, 0.1, cov.shape))), cov
+    )
+    adata.var["context"] = ["CHG", "mCHH"] * 200
+    mv.tl.fit(adata)
+    markers = adata[:, :40].copy()
+    mv.tl.fit(markers)
+    mv.pp.rates(markers)
+    assert markers.X[:50].mean() / markers.X[50:].mean() > 2
+    np.testing.assert_allclose(markers.var["gamma"], adata.var["gamma"][:40], rtol=0.25)
+
+
+def test_a_new_fit_removes_its_selections_only(adata):
+    mv.tl.fit(adata)
+    mv.tl.lvf(adata, n_top=5)
+    mv.tl.hvf(adata, flavor="gaussian")
+    mv.tl.fit(adata, mask_var=(adata.var["mu"] > 0.5).sort_values())
+    assert ("lvf" in adata.uns, "lowly_variable" in adata.var, "highly_variable" in adata.var) == (False, False, True)
+    assert adata.var["mu"].min() > 0.45
+
+
 @pytest.mark.parametrize("n_batches", [3, 20])
 def test_batch_shifts_are_not_variability(n_batches):
     rng = np.random.default_rng(1)
@@ -228,6 +253,7 @@ def test_barely_informative_data_fit(adata, case):
     }[case]
     fitted = mv.tl.fit(from_counts(*counts), copy=True)
     assert np.isfinite(fitted.var.loc[counts[1].any(axis=0), ESTIMATES]).all(axis=None)
+    assert fitted.var["informative"].any() == (case in ("one feature", "two cells"))
 
 
 def test_variable_features_stand_out_from_a_binomial_background():

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from .. import get, pp, tl
 from .._checks import check_between
-from .._data import column
+from .._data import column, recorded_min_cov
 from .._logging import logger
 from ..io._text import write_text
 from ._options import Analysis
@@ -36,12 +36,15 @@ def analyse(adata: AnnData, options: Analysis) -> None:
         if (value := getattr(options, name)) not in (None, "leiden"):
             column(adata, "obs", value, argument=f"--{name.replace('_', '-')}")
     pp.qc(adata)
+    min_cov = (recorded_min_cov(adata) or 3) if options.min_cov is None else options.min_cov
     bounds: dict[str, Any] = {"min_mean": options.min_mean, "max_mean": options.max_mean}
-    pp.filter(adata, min_cov=options.min_cov, min_cells=options.min_cells, **bounds, subset=False)
+    pp.filter(adata, min_cov=min_cov, min_cells=options.min_cells, **bounds, subset=False)
     model: dict[str, Any] = {"covariates": options.covariates, "trend_key": options.trend_key}
     tl.fit(adata, **model, batch_key=options.batch_key)
     tl.hvf(adata, efdr=options.efdr, n_top=options.n_top)
-    if min(adata.n_obs, adata.var["informative"].sum()) < _FEWEST_TO_CLUSTER:
+    if "leiden" in adata.obs or "X_umap" in adata.obsm or "neighbors" in adata.uns:
+        logger.info("Not clustered: the input has its own neighbours, clusters or UMAP, which are kept")
+    elif min(adata.n_obs, adata.var["informative"].sum()) < _FEWEST_TO_CLUSTER:
         logger.info("Not clustered: that takes %d cells and as many features", _FEWEST_TO_CLUSTER)
     else:
         from ._clusters import cluster
@@ -58,7 +61,7 @@ def write(adata: AnnData, options: Analysis, folder: Path) -> None:
     from ._figure import summary_figure
 
     write_text(get.features(adata), folder / FEATURES)
-    write_text(adata.obs.drop(columns="cell", errors="ignore").rename_axis("cell").reset_index(), folder / CELLS)
+    write_text(adata.obs.rename(columns={"cell": "obs_cell"}).rename_axis("cell").reset_index(), folder / CELLS)
     if options.groupby is not None:
         write_text(get.diff(adata), folder / DIFFERENTIAL)
     summary_figure(adata, options.groupby, folder / FIGURE)

@@ -22,7 +22,7 @@ def summary_figure(adata: AnnData, groupby: str | None, path: Path) -> None:
         partial(pl.tail_probability, labels=4),
         pl.convergence,
     ]
-    if "X_umap" in adata.obsm:
+    if {"X_umap", "X_methvar"} <= set(adata.obsm) and "leiden" in adata.obs and "embed" in adata.uns:
         panels += [partial(_umap, color="leiden"), partial(_umap, color=groupby) if groupby else pl.variance_explained]
     if groupby is not None:
         group = adata.uns["diff"]["groups"][0]

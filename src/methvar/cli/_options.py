@@ -54,8 +54,8 @@ class Reading:
 class Analysis:
     """What to do with the counts."""
 
-    min_cov: int = 3
-    """Treat entries with fewer counts as unobserved."""
+    min_cov: int | None = None
+    """Treat entries with fewer counts as unobserved; by default 3, or what an earlier filter recorded."""
     min_cells: int | None = None
     """Fit only features seen in this many cells; by default 15, or half the cells if that is fewer."""
     min_mean: float | None = None

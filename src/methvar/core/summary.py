@@ -90,7 +90,8 @@ def moments(summary: Summary) -> Moments:
     mean = expit(level[:, None] + summary.offsets)
     # Half the sum over cells of (y - n mean)^2, less its binomial part.
     excess = (pairs[0] * (1 - mean) + pairs[1] * mean - pairs[2] * mean * (1 - mean)).sum(axis=1)
-    gamma = excess / np.maximum((pairs[2] * mean * (1 - mean)).sum(axis=1), 1e-9)
+    # Without pairs nothing is known, and the small terms leave a typical value.
+    gamma = (excess + 2e-7) / (np.maximum((pairs[2] * mean * (1 - mean)).sum(axis=1), 0) + 1e-6)
     return Moments(level, logit(np.clip(gamma, np.minimum(1e-3, 0.1 * np.maximum(cells, 1) / size), 0.999)), cells)
 
 

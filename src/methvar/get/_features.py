@@ -28,6 +28,6 @@ def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.Dat
     """
     var = modality(adata, mod).var
     table = var if isinstance(var, pd.DataFrame) else var.to_memory()
-    table = table.drop(columns="feature", errors="ignore").rename_axis("feature").reset_index()
+    table = table.rename(columns={"feature": "var_feature"}).rename_axis("feature").reset_index()
     rank = result_column("hvf_rank", key, "hvf")
     return table.sort_values(rank, kind="stable", ignore_index=True) if rank in table else table

@@ -9,6 +9,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._data import column, is_non_cg, result_column, stored
+from ..tl._hvf import CALL_COLUMNS, selection_columns, selection_keys
 from ._common import BLUE, RED, chosen_labels, feature_labels, label_points, points
 
 AXIS_LABELS = {
@@ -16,7 +17,7 @@ AXIS_LABELS = {
     "gamma": r"Overdispersion $\gamma$",
     "epsilon": r"Residual overdispersion $\epsilon$",
 }
-_CALLS = {"hvf": ("highly_variable", RED), "lvf": ("lowly_variable", BLUE)}
+_COLORS = {"hvf": RED, "lvf": BLUE}
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,8 @@ class Selection:
         """Read the selection stored under `key`."""
         info = stored(adata, key, step="tl.lvf" if key == "lvf" else "tl.hvf")
         tool = info["tool"]
-        name, color = _CALLS[tool]
-        columns = (result_column(part, key, tool) for part in (name, f"{tool}_prob", f"{tool}_rank"))
-        called, probability, rank = (column(adata, "var", part).to_numpy() for part in columns)
-        return cls(info, called, probability, rank, name.replace("_", " ").capitalize(), color)
+        called, probability, rank = (column(adata, "var", name).to_numpy() for name in selection_columns(tool, key))
+        return cls(info, called, probability, rank, CALL_COLUMNS[tool].replace("_", " ").capitalize(), _COLORS[tool])
 
 
 def estimate(adata: AnnData, key: str, parameter: str) -> np.ndarray:
@@ -48,14 +47,10 @@ def estimate(adata: AnnData, key: str, parameter: str) -> np.ndarray:
 
 
 def selections(adata: AnnData, key: str) -> list[Selection]:
-    """Return the selections that were made from the fit stored under `key`."""
-    entries = {name: info for name, info in adata.uns.items() if isinstance(info, Mapping)}
-    made = {
-        info["tool"]: name
-        for name, info in entries.items()
-        if info.get("tool") in _CALLS and info["params"]["key"] == key
-    }
-    return [Selection.of(adata, made[tool]) for tool in _CALLS if tool in made]
+    """Return a high and a low selection from the fit stored under `key`; of several, that with the default key."""
+    keys = sorted(selection_keys(adata, key), key=lambda name: (name in _COLORS, name))
+    made = {adata.uns[name]["tool"]: name for name in keys}
+    return [Selection.of(adata, made[tool]) for tool in _COLORS if tool in made]
 
 
 def draw_features(ax: Axes, x: np.ndarray, y: np.ndarray, chosen: Sequence[Selection]) -> None:

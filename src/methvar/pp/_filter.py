@@ -3,7 +3,17 @@
 import numpy as np
 
 from .._checks import check_between, check_integer
-from .._data import Data, context, get_counts, keep_features, modality, record, store, warn_if_like_ch
+from .._data import (
+    Data,
+    check_resizable,
+    get_counts,
+    is_cg,
+    keep_features,
+    modality,
+    record,
+    store,
+    warn_if_like_ch,
+)
 from .._logging import logger
 from ..core.margins import margins
 
@@ -62,12 +72,13 @@ def filter(
     15
     """
     data, adata = adata, modality(adata, mod)
+    if subset and (adata.isbacked or not copy):
+        check_resizable(data, "pp.filter")
     check_integer("min_cov", min_cov)
     min_cells = max(min(15, (adata.n_obs + 1) // 2), 1) if min_cells is None else min_cells
     check_integer("min_cells", min_cells, minimum=0)
-    is_cg = (context(adata) or "CG").upper().removeprefix("M") in ("CG", "CPG", "CGN", "HCG", "HCGN", "WCG")
-    min_mean = (0.1 if is_cg else 0.0) if min_mean is None else min_mean
-    max_mean = (0.9 if is_cg else 1.0) if max_mean is None else max_mean
+    min_mean = (0.1 if is_cg(adata) else 0.0) if min_mean is None else min_mean
+    max_mean = (0.9 if is_cg(adata) else 1.0) if max_mean is None else max_mean
     check_between("min_mean", min_mean, 0, 1, closed=True)
     check_between("max_mean", max_mean, min_mean, 1, closed=True)
 
@@ -87,7 +98,7 @@ def filter(
             f"{np.nanmax(mean_rate[keep]):.3g}, but `min_mean={min_mean}` and `max_mean={max_mean}`. Widen these, "
             "or for non-CG methylation set `adata.var['context'] = 'CH'`."
         )
-    if context(adata) is None and min_mean > 0:
+    if "context" not in adata.var and min_mean > 0:
         warn_if_like_ch(mean_rate[keep])
 
     advised = 5 if adata.n_obs < 50 else 4 if adata.n_obs <= 100 else 3

@@ -6,7 +6,17 @@ from typing import Literal
 import numpy as np
 
 from .._checks import check_between, check_choice
-from .._data import CellOffset, Data, get_counts, get_offsets, modality, record, store, uses_cell_offset
+from .._data import (
+    CellOffset,
+    Data,
+    check_resizable,
+    get_counts,
+    get_offsets,
+    modality,
+    record,
+    store,
+    uses_cell_offset,
+)
 from ..core.offsets import Offsets, feature_levels
 from ..core.rates import shrunken
 
@@ -56,6 +66,8 @@ def rates(
     True
     """
     data, adata = adata, modality(adata, mod)
+    if adata.isbacked:
+        check_resizable(adata, "pp.rates")
     check_choice("kind", kind, ["rates", "residuals"])
     check_between("prior_sites", prior_sites, 0)
     counts = get_counts(adata)

@@ -88,7 +88,7 @@ def _refuse_missing(adata: AnnData, features: np.ndarray, missing: np.ndarray, n
     if missing.any():
         raise ValueError(
             f"`var[{name!r}]` (from `{argument}`) is NaN or infinite for "
-            f"{listing(adata.var_names[features[missing]])}. Fill in those values, or leave the features out with `mask_var`."
+            f"{listing(adata.var_names[features[missing]])}. Fill in those values, or use `mask_var`."
         )
 
 

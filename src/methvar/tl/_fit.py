@@ -10,14 +10,15 @@ from scipy.special import expit
 
 from .._checks import check_integer
 from .._data import (
+    LEVELS,
     CellOffset,
     Data,
     Mask,
     Seed,
-    context,
     feature_mask,
     get_counts,
     get_offsets,
+    has_wider_levels,
     is_non_cg,
     modality,
     record,
@@ -33,6 +34,7 @@ from ..core.problem import Priors, Problem
 from ..core.summary import global_level_share, moments, summarise_with_halves
 from ..core.trend import Basis
 from ._design import Columns, as_list, build_design, check_design
+from ._hvf import selections_of
 from ._inference import Inference, Method, spread, trend_curves
 
 
@@ -105,11 +107,15 @@ def fit(
     ``var["mu_sd"]``, ``["gamma_sd"]``, ``["epsilon_sd"]``
         Posterior standard deviations, each on its parameter's own scale. NUTS adds ``r_hat`` and ``ess``.
     ``var["informative"]``
-        Whether the feature is seen in two cells or more, with both methylated and unmethylated counts.
+        Whether the feature is seen in two cells or more and at two sites in some cell, with both methylated and
+        unmethylated counts.
     ``varm["fit_median"]``, ``["fit_covariance"]``, and from NUTS ``["fit_draws"]``
         The posterior of logit mu, logit gamma and epsilon.
+    ``obs["cell_offset"]``
+        If levels are taken out: each cell's, in logits from the median. Tools reuse them after you drop features.
     ``uns["fit"]``
-        ``converged``, ``s_gamma``, the weights, ``global_level_share``, diagnostics and ``params``.
+        ``converged``, ``s_gamma``, the weights, ``global_level_share``, diagnostics and ``params``. Selections
+        from an earlier fit under this key are removed.
 
     Examples
     --------
@@ -132,10 +138,10 @@ def fit(
         features = np.flatnonzero(mask & (everywhere.cells > 0))
         if not (everywhere.cells[features] > 1).any():
             raise ValueError("No feature is observed in two cells or more. Check `cov`, `min_cov` and `mask_var`.")
-        if context(adata) is None and cell_offset is None:
+        if "context" not in adata.var and cell_offset is None:
             warn_if_like_ch(expit(everywhere.level[everywhere.cells > 0]))
         summary, start = summary.take(features), everywhere.take(features)
-        hits, misses, _ = summary.totals()[:, :, 0]
+        hits, misses, sites = summary.totals()[:, :, 0]
         likelihood = BetaBinomial.of(summary.restricted(offsets.spent[features]) if offsets else summary)
         del summary
         named = build_design(adata, features, covariates, dispersion_covariates, trend_key)
@@ -151,15 +157,15 @@ def fit(
         "mu_sd": result.sd(LEVEL, expit),
         "gamma_sd": result.sd(DISPERSION, expit),
         "epsilon_sd": result.sd(EPSILON),
-        "informative": (start.cells > 1) & (hits > 0) & (misses > 0),
+        "informative": (start.cells > 1) & (sites > start.cells) & (hits > 0) & (misses > 0),
         **diagnostics.pop("per_feature", {"r_hat": None, "ess": None}),
     }
     matrices = {"median": result.median, "covariance": result.covariance, "draws": result.draws}
     place = partial(spread, features=features, n_vars=adata.n_vars)
     var = {result_column(name, key_added, "fit"): place(values) for name, values in columns.items()}
     varm = {f"{key_added}_{name}": place(values) for name, values in matrices.items()}
-    if offsets is None:
-        diagnostics["global_level_share"] = share = global_level_share(halves, everywhere, mu, gamma)
+    if offsets is None and np.isfinite(share := global_level_share(halves, everywhere, mu, gamma)):
+        diagnostics["global_level_share"] = share
         logger.info("Cells' global levels explain about %.0f%% of the variation between cells", 100 * share)
     params = {
         "covariates": as_list(covariates),
@@ -174,7 +180,11 @@ def fit(
     }
     results = named.weights(result.weights) | trend_curves(problem, result, expit) | diagnostics
     uns = {key_added: record(params, s_gamma=result.s_gamma, **results)}
-    return store(data, mod, copy=copy, var=var, varm=varm, uns=uns)
+    obs = {}
+    if offsets and params["cell_offset"] and not has_wider_levels(adata):
+        obs[LEVELS], uns[LEVELS] = offsets.cell, {"n_features": adata.n_vars}
+    stale_var, stale_uns = selections_of(adata, key_added)
+    return store(data, mod, copy=copy, obs=obs, var=stale_var | var, varm=varm, uns=stale_uns | uns)
 
 
 def trend_basis(adata: AnnData, n_basis: int) -> Basis:

@@ -1,5 +1,6 @@
 """Select highly and lowly variable features."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -89,7 +90,13 @@ def hvf(
     data, adata = adata, modality(adata, mod)
     check_choice("flavor", flavor, ["scmet", *FLAVORS])
     params = _checked(percentile=percentile, efdr=efdr, n_top=n_top, by=by, threshold=threshold, key=key)
-    selection = _by_posterior(adata, "hvf", params) if flavor == "scmet" else _by_baseline(adata, flavor, params, rng)
+    if flavor == "scmet":
+        selection = _by_posterior(adata, "hvf", params)
+    elif threshold is not None or by != "epsilon":
+        raise ValueError("`threshold` and `by` belong to `flavor='scmet'`. Give a baseline `n_top` or `percentile`.")
+    else:
+        params = {"percentile": percentile, "n_top": n_top, "rng": rng}
+        selection = _by_baseline(adata, flavor, params)
     return store(data, mod, copy=copy, **_slots("hvf", key_added, params | {"flavor": flavor}, *selection))
 
 
@@ -133,6 +140,25 @@ def lvf(
 
 Selection = tuple[np.ndarray, np.ndarray, np.ndarray, float]
 """Calls, tail probabilities, ranks and the threshold."""
+
+
+def selection_keys(adata: AnnData, fit_key: str) -> list[str]:
+    """Return the keys in ``uns`` of the selections that were made from this fit."""
+    entries = {
+        key: info for key, info in adata.uns.items() if isinstance(info, Mapping) and info.get("tool") in CALL_COLUMNS
+    }
+    return [key for key, info in entries.items() if info["params"].get("key") == fit_key]
+
+
+def selection_columns(tool: str, key: str) -> list[str]:
+    """Name a selection's columns of calls, probabilities and ranks."""
+    return [result_column(name, key, tool) for name in (CALL_COLUMNS[tool], f"{tool}_prob", f"{tool}_rank")]
+
+
+def selections_of(adata: AnnData, fit_key: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the ``var`` and ``uns`` entries that make `store` remove this fit's selections."""
+    keys = selection_keys(adata, fit_key)
+    return {name: None for key in keys for name in selection_columns(adata.uns[key]["tool"], key)}, dict.fromkeys(keys)
 
 
 def _checked(**params: Any) -> dict[str, Any]:
@@ -181,13 +207,13 @@ def _by_posterior(adata: AnnData, tool: str, params: dict[str, Any]) -> Selectio
     return called, np.where(is_mle, np.nan, probability), rank, expit(cut) if by_gamma else cut
 
 
-def _by_baseline(adata: AnnData, flavor: str, params: dict[str, Any], rng: Seed) -> Selection:
+def _by_baseline(adata: AnnData, flavor: str, params: dict[str, Any]) -> Selection:
     sums = margins(get_counts(adata))
     use = feature_mask(adata, None, default="pass_filter") & (sums.feature_cells > 1)
     use &= (sums.feature_mc > 0) & (sums.feature_mc < sums.feature_cov)
     if not use.any():
         raise ValueError("No feature varies over two cells or more. Check `cov` and `methvar.pp.filter`.")
-    score = baseline_score(flavor, sums, use, np.random.default_rng(rng))
+    score = baseline_score(flavor, sums, use, np.random.default_rng(params["rng"]))
     rank = ranks(score)
     called = _top(rank, use, params["n_top"] or max(round((1 - params["percentile"]) * use.sum()), 1))
     return called, np.full(len(use), np.nan), rank, score[called].min()
@@ -210,8 +236,9 @@ def _slots(
 ) -> dict[str, Any]:
     efdr = 1 - probability[called].mean() if called.any() else np.nan
     logger.info("Called %s %s features", f"{called.sum():,}", CALL_COLUMNS[tool].replace("_", " "))
-    columns = {CALL_COLUMNS[tool]: called, f"{tool}_prob": probability, f"{tool}_rank": rank}
+    if key == params.get("key"):
+        raise ValueError(f"`key_added={key!r}` would replace the fit itself. Choose another.")
     return {
-        "var": {result_column(name, key, tool): values for name, values in columns.items()},
+        "var": dict(zip(selection_columns(tool, key), (called, probability, rank), strict=True)),
         "uns": {key: record(params, tool=tool, threshold=float(threshold), n_called=called.sum(), efdr=efdr)},
     }

@@ -5,9 +5,10 @@ import json
 import subprocess
 import sys
 import tempfile
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .harness import SIZES, load_cases, measure
+from .harness import CASES, SIZES, load_cases, measure
 
 HEADER = (
     "| Case | Input | Cold (s) | Warm (s) | Peak (MB) | Baseline | Baseline (s) | Baseline / cold | Baseline / warm |\n"
@@ -16,15 +17,16 @@ HEADER = (
 
 
 def table_row(row):
-    cells = [f"`{row['case']}`", row["input"], f"{row['cold_s']:.2f}", f"{row['warm_s']:.2f}", f"{row['MB']:,.0f}"]
+    times = [row[key] for key in ("cold_s", "warm_s")]
+    cells = [f"`{row['case']}`", row["input"], *(f"{time:.2f}" if time else "" for time in times), f"{row['MB']:,.0f}"]
     if baseline := row.get("baseline_s"):
-        cells += [row["baseline"], f"{baseline:.2f}", *(f"{baseline / row[k]:,.1f}" for k in ("cold_s", "warm_s"))]
+        cells += [row["baseline"], f"{baseline:.2f}", *(f"{baseline / time:,.1f}" if time else "" for time in times)]
     return "| " + " | ".join(cells + [""] * (9 - len(cells))) + " |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("match", nargs="*", help="run only cases whose name contains one of these")
+    parser.add_argument("match", nargs="*", help="run only cases with these names; * is a wildcard")
     parser.add_argument("--size", nargs="+", choices=SIZES, default=SIZES, help="large is ten times usual")
     parser.add_argument("--no-baselines", action="store_true")
     parser.add_argument("--scratch", type=Path, help="keep generated inputs here, for later runs")
@@ -35,14 +37,16 @@ def main():
         print(json.dumps(measure(options.match[0], options.size[0], options.scratch, not options.no_baselines)))
         return 0
 
-    names = [name for name in load_cases() if not options.match or any(part in name for part in options.match)]
+    names = [name for name in load_cases() if not options.match or any(fnmatchcase(name, p) for p in options.match)]
     options.out.mkdir(parents=True, exist_ok=True)
     failed = False
     with tempfile.TemporaryDirectory() as temporary:
         scratch = options.scratch or Path(temporary)
         scratch.mkdir(parents=True, exist_ok=True)
         for size in options.size:
-            lines = [HEADER]
+            # Rows of other cases stay, so that a table can be brought up to date case by case.
+            path = options.out / f"{size}.md"
+            rows = {line.split("`")[1]: line for line in path.read_text().splitlines()[2:]} if path.exists() else {}
             print(f"\n{size}\n\n{HEADER}", flush=True)
             for name in names:
                 child = [sys.executable, "-m", "benchmarks", name, "--in-process", "--size", size, "--scratch", scratch]
@@ -51,9 +55,9 @@ def main():
                     failed = True
                     print(f"{name} failed:\n{done.stderr}", file=sys.stderr)
                     continue
-                lines.append(table_row(json.loads(done.stdout.splitlines()[-1])))
-                print(lines[-1], flush=True)
-                (options.out / f"{size}.md").write_text("\n".join(lines) + "\n")
+                rows[name] = table_row(json.loads(done.stdout.splitlines()[-1]))
+                print(rows[name], flush=True)
+                path.write_text("\n".join([HEADER, *(rows[name] for name in sorted(CASES) if name in rows), ""]))
     return int(failed)
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 
 SIZES = ("small", "usual", "large")
+LONG = 20
+"""A first call of this many seconds is not repeated: start-up is then a small part of it."""
 
 
 @dataclass
@@ -89,9 +91,10 @@ def seconds_and_megabytes(function):
 def measure(name, size, folder, baselines):
     job = load_cases()[name](size, folder)
     cold, megabytes = seconds_and_megabytes(job.run)
-    row = {"case": name, "size": size, "input": job.input, "cold_s": cold, "warm_s": seconds(job.run), "MB": megabytes}
+    row = {"case": name, "size": size, "input": job.input, "cold_s": cold, "MB": megabytes}
+    row["warm_s"] = seconds(job.run) if cold < LONG else None
     if baselines and job.baseline:
         baseline = seconds(job.baseline) * job.baseline_scale
-        scaled = " (scaled from a part)" if job.baseline_scale != 1 else ""
+        scaled = " (scaled)" if job.baseline_scale != 1 else ""
         row |= {"baseline": job.baseline_name + scaled, "baseline_s": baseline}
     return row

@@ -128,3 +128,16 @@ def test_real_smallwood_cells(data_dir, tmp_path):
     found = mv.tl.variable_regions(store, groupby=culture)
     assert len(found) >= 3
     assert (found["lowest"] == "2i").all()
+
+
+@pytest.mark.parametrize(("n_sites", "counts"), [(1, "100 1 0"), (3000, "100 1 0"), (3000, "50 1 1")])
+def test_uninformative_cells_give_an_empty_table(n_sites, counts, tmp_path):
+    for cell in range(4):
+        (tmp_path / f"{cell}.cov").write_text(
+            "".join(f"1 {50 * at} {50 * at} {counts}\n" for at in range(1, n_sites + 1))
+        )
+    store = mv.io.import_calls(tmp_path, tmp_path / "sites")
+    for groupby in (None, list("aabb")):
+        found = mv.tl.variable_regions(store, groupby=groupby)
+        assert found.empty
+        assert list(found)[:5] == ["chrom", "start", "end", "score", "qvalue"]

@@ -161,7 +161,7 @@ def _learn_axes(genome: _Genome, rng: np.random.Generator) -> list[np.ndarray]:
 def _score(genome: _Genome, designs: np.ndarray, widths: Sequence[int], seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Return rows of chromosome, first and last tile, score, sd and effects, and a histogram of shuffled scores."""
     centred = designs[:, 1:] - designs[:, 1:].mean(axis=2, keepdims=True)
-    roots = np.linalg.qr(centred.mT / genome.n_cells**0.5, mode="r")
+    roots = np.linalg.qr(centred.mT / genome.n_cells**0.5).R
 
     def regions(span: Span, origin: int, tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
         windows = []

@@ -14,6 +14,7 @@ PAIRINGS = 32
 # Scores under LOWEST_SCORE are never called. Shuffled scores are counted in steps, up to a last open one.
 LOWEST_SCORE, SCORE_STEP, SCORE_STEPS = 1.0, 0.02, 5000
 MIN_CELLS = 4
+_LANES = 16
 # Keeps one stray read in an otherwise uniform window from looking like a large effect.
 _VARIANCE_FLOOR = 0.03
 _PRIOR_CELLS = 12.0
@@ -38,11 +39,13 @@ class Window(NamedTuple):
     @classmethod
     def empty(cls, n_cells: int, n_columns: int = 0) -> "Window":
         """Allocate for up to `n_cells` cells."""
-        shapes = [n_cells, n_cells, n_cells + 16 + PAIRINGS, (n_columns, n_cells + 16)]
         return cls(
             np.full(n_cells, -1, np.int32),
             np.zeros(n_cells, np.int32),
-            *(np.zeros(shape, np.float32) for shape in shapes),
+            np.zeros(n_cells, np.float32),
+            np.zeros(n_cells, np.float32),
+            np.zeros(n_cells + _LANES + PAIRINGS, np.float32),
+            np.zeros((n_columns, n_cells + _LANES), np.float32),
             np.zeros((n_columns, n_columns)),
             np.zeros((n_columns, PAIRINGS), np.float32),
         )
@@ -84,11 +87,11 @@ def gather(tiles: Tiles, first: int, last: int, shift: np.ndarray, window: Windo
         excess += precision * (value[i] ** 2 * scale[i] - one)
         pairs += precision * others
     correlation = (excess + _PRIOR_PAIRS * _PRIOR_CORRELATION) / (pairs + _PRIOR_PAIRS)
-    clipped = np.float32(min(max(correlation, 0.0), 1.0))
+    clipped = np.float32(min(max(float(correlation), 0.0), 1.0))
     for i in range(n):
         scale[i] = np.sqrt(scale[i] / (one + (sites[i] - one) * clipped))
         value[i] *= scale[i]
-    return n, mean, correlation, pairs + _PRIOR_PAIRS
+    return n, mean, float(correlation), float(pairs + _PRIOR_PAIRS)
 
 
 @kernel
@@ -109,7 +112,7 @@ def regress(window: Window, n: int, design: np.ndarray) -> tuple[float, float]:
     for pairing in range(PAIRINGS):
         value[n + pairing] = value[pairing]
 
-    occam, padded = 0.0, -(-n // 16) * 16
+    occam, padded = 0.0, -(-n // _LANES) * _LANES
     for k in range(len(design)):
         centre = np.float32(0)
         for i in range(n):
@@ -145,7 +148,7 @@ def regress(window: Window, n: int, design: np.ndarray) -> tuple[float, float]:
         for pairing in range(PAIRINGS):
             projection[k, pairing] *= np.float32(1 / cholesky[k, k])
         occam += np.log(cholesky[k, k]) if k else 0.0
-    return total, occam
+    return float(total), occam
 
 
 @kernel

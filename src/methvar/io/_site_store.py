@@ -263,7 +263,8 @@ def _batch_sites(batch: _Batch, unit: Unit) -> Iterator[CellSites]:
 def _context_sites(batch: _Batch, parts: list[Part]) -> Iterator[Sites]:
     """Regroup the rows of a batch's files by cell."""
     n_cells, chroms = len(batch.cells), [run.chrom for part in parts for run in part.runs]
-    files, sizes = [], [np.zeros((n_cells, 0), np.int64)]
+    sizes: list[np.ndarray] = [np.zeros((n_cells, 0), np.int64)]
+    files = []
     for part in parts:
         rows = pl.read_parquet(_checked_bytes(batch.path, part), columns=["cell", "pos", "mc", "cov"])
         cell = (rows["cell"] - batch.first_cell).shrink_dtype().to_numpy()

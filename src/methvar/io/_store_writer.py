@@ -42,7 +42,9 @@ def batch_ranges(sizes: Iterable[int], first: int) -> Iterator[range]:
 
 def write_batch(folder: Path, context: str, cells: range, chromosomes: Iterable[Rows]) -> list[Part]:
     """Write a batch's sites in one context to new files under `folder`."""
-    parts, frames, runs = [], [], []
+    parts: list[Part] = []
+    frames: list[pl.DataFrame] = []
+    runs: list[Run] = []
 
     def flush() -> None:
         buffer = BytesIO()

@@ -109,7 +109,7 @@ def locus(
         sizes = np.bincount(codes)
         ax.set_yticks(np.cumsum(sizes) - sizes / 2 - 0.5, view.groups.categories, parse_math=False)
         for label, color in zip(ax.get_yticklabels(), colors, strict=True):
-            label.set_color(color)
+            label.set(color=color)
         ax.hlines(np.cumsum(sizes)[:-1] - 0.5, start, end, color=GREY, lw=0.6)
     if shaded is not None:
         for panel in (top, ax):
@@ -151,9 +151,9 @@ def _gene_names(genes: pd.DataFrame) -> np.ndarray:
 def _within(table: StrPath | pd.DataFrame | None, chrom: str, start: int, end: int) -> pd.DataFrame | None:
     if table is None or (isinstance(table, pd.DataFrame) and table.empty):
         return None
-    table = as_regions(table)
-    on_chrom = table["chrom"].isin([name for name in table["chrom"].unique() if chrom_key(name) == chrom_key(chrom)])
-    return table[on_chrom & (table["start"] < end) & (table["end"] > start)].sort_values("start")
+    rows = as_regions(table)
+    on_chrom = rows["chrom"].isin([name for name in rows["chrom"].unique() if chrom_key(name) == chrom_key(chrom)])
+    return rows[on_chrom & (rows["start"] < end) & (rows["end"] > start)].sort_values("start")
 
 
 def _smoothed(calls: Calls, chosen: np.ndarray, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:

@@ -42,10 +42,11 @@ def test_beta_binomial_densities_equal_scipys(depth, offsets):
 
 def test_two_level_densities_equal_a_fine_integral():
     ip, total = counts()
-    logit = np.linspace(-5, 7, 601)
+    logit = np.linspace(-6.04, 8.04, 705)
     mean, log_precision = REPLICATES.parameters(logit)
     curves = scipy_log_likelihood(ip[..., None], total[..., None], mean[:, None], log_precision[:, None])
-    expected = special.logsumexp(curves + stats.norm.logpdf(logit, 0.73, 0.4), axis=1) + np.log(0.02)
+    prior = 0.999 * stats.norm.pdf(logit, 0.73, 0.4) + 0.001 / (0.1 * len(GRID))
+    expected = special.logsumexp(curves + np.log(prior), axis=1) + np.log(0.02)
     found = TwoLevels(ip, total, REPLICATES, GRID).log_density(np.array([0.73]), np.log([0.4]))
     np.testing.assert_allclose(found[0], expected, atol=1e-4)
 
@@ -54,7 +55,8 @@ def test_a_far_outlier_joins_the_nearest_cluster():
     total = np.full((3, 1), 10**6)
     precise = Replicates(np.zeros(3), np.full(3, 9.0), np.zeros(2), np.array([0.0, 2.0]))
     narrow = mixture.Mixture(np.log([0.5, 0.5]), np.array([-4.0, -3.0]), np.log([0.05, 0.05]))
-    likelihood, membership = mixture.expectation(TwoLevels(total - 10**4, total, precise, GRID), narrow)
+    far = TwoLevels(total - 10**4, total, precise, GRID).without_outliers()
+    likelihood, membership = mixture.expectation(far, narrow)
     assert np.isfinite(likelihood).all()
     assert membership[1, 0] > 0.99
 

@@ -86,3 +86,10 @@ def test_real_tables(data_dir):
     assert tress.layers["cov"][:, 0].tolist() == [1211, 853, 967, 1047]
     path = data_dir / "formats" / "featurecounts" / "all_features.out"
     assert mv.io.read_merip(path, ip="WT__1_S1", input="WT__2_S2").layers["cov"][0, :2].tolist() == [30, 80]
+
+
+@pytest.mark.parametrize("header", ["ctrlInput1,ctrlIP1", "m6a_ip/a_input.bam,m6a_ip/a_IP.bam", "input/a.bam,IP/a.bam"])
+def test_pairs_camel_case_and_paths(tmp_path, header):
+    (tmp_path / "counts.csv").write_text(f"peak,{header}\np1,2,5\n")
+    adata = mv.io.read_merip(tmp_path / "counts.csv")
+    assert (adata.layers["mc"].item(), adata.layers["cov"].item()) == (5, 7)

@@ -97,6 +97,17 @@ def test_min_share_passes_over_tiny_clusters():
     assert clustered(adata, min_share=0)["n_clusters"] == 3
 
 
+@pytest.mark.parametrize("n_odd", [8, 18])
+@pytest.mark.parametrize("degree", [0, 1])
+def test_a_few_odd_peaks_do_not_hide_the_clusters(n_odd, degree):
+    adata = mv.datasets.simulate_peaks(n_peaks=2000, spread=0.1)
+    adata.layers["mc"][:, :n_odd] = degree * adata.layers["cov"][:, :n_odd]
+    fit = clustered(adata)
+    np.testing.assert_allclose(fit["degree"], (0.55, 0.72, 0.88), atol=0.01)
+    assert fit["width"] == pytest.approx(0.1, abs=0.04)
+    assert (adata.var["peak_cluster"].cat.codes[:n_odd] == 2 * degree).all()
+
+
 @pytest.mark.parametrize("sizes", [(1, 2), (4, 5)])
 def test_an_edge_is_reported(small, sizes):
     with pytest.warns(UserWarning, match="edge of the range"):
@@ -177,7 +188,7 @@ def test_tables_of_a_subset_keep_cluster_numbers(small):
         ({"n_clusters": 0}, "n_clusters"),
         ({"n_clusters": 2.5}, "n_clusters"),
         ({"n_clusters": []}, "empty"),
-        ({"n_clusters": range(1, 10**9)}, r"\[1, 50\]"),
+        ({"n_clusters": range(1, 10**9)}, "the limit is 50"),
         ({"method": "kmeans"}, "metcluster"),
         ({"groupby": "batch"}, "'batch'"),
         ({"size_factors": np.ones(4)}, "4 x 2"),

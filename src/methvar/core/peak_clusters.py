@@ -17,6 +17,7 @@ from .peak_families import BetaBinomials, TwoLevels
 from .peak_replicates import Replicates, degree_grid, fit_replicates
 
 _REPLICATE_SAMPLE = 4000
+_LONGEST_TAIL = 0.05
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,14 @@ def cluster_peaks(
     with threadpool_limits(1, "blas"):
         model = _fit_model(ip, total, order[:_REPLICATE_SAMPLE], offsets, two_level, learn_offsets)
         family = model.family(ip, total)
-        starts = _explore(model, ip[:, order], total[:, order], candidates)
+        starts = _explore(model, ip[:, order], total[:, order], candidates, min_share)
         finished = ordered_map(partial(_finish, family, n_peaks), starts, n_jobs=n_jobs)
         fits, shares = zip(*progress(finished, "Clustering peaks", total=len(candidates)), strict=True)
         sizes, smallest_share = np.array(candidates), np.array(shares)
         n_parameters = model.n_parameters + (2 * sizes if two_level else 3 * sizes - 1)
         bic = n_parameters * np.log(n_peaks) - 2 * np.array([fit.trace[-1] for fit in fits])
         best = fits[np.lexsort((bic, smallest_share < min_share))[0]]
-        return Clustering(model, fits, bic, smallest_share, best, mixture.expectation(family, best.mixture)[1].T)
+        return Clustering(model, fits, bic, smallest_share, best, _membership(family, best.mixture).T)
 
 
 def _fit_model(
@@ -111,22 +112,29 @@ def _fit_model(
     return PeakModel(offsets, replicates if two_level else None, grid, n_parameters)
 
 
-def _explore(model: PeakModel, ip: np.ndarray, total: np.ndarray, candidates: Sequence[int]) -> Iterator[Mixture]:
-    """Yield, for each K, the best of several climbs on one representative of each kind of peak."""
+def _explore(
+    model: PeakModel, ip: np.ndarray, total: np.ndarray, candidates: Sequence[int], min_share: float
+) -> Iterator[Mixture]:
+    """Yield, for each K, the best of several climbs on one representative of each kind of peak.
+
+    Climbs that end with a cluster under `min_share` come last, and the spaced starts ignore tails of that size.
+    """
     logit = pooled_logit(ip, total, model.offsets)
     scatter = (np.log((ip + 0.5) / (total - ip + 0.5)) - model.offsets[:, None]).std(axis=0)
     kind = np.round(logit / 0.05)
     for trait in (total.sum(axis=0), scatter):
         kind = kind * 4 + np.digitize(trait, np.quantile(trait, (0.15, 0.5, 0.85)))
     _, chosen, copies = np.unique(kind, return_index=True, return_counts=True)
+    tail = min(min_share, _LONGEST_TAIL)
+    bulk = logit[chosen].clip(*np.quantile(logit, (tail, 1 - tail)))
     family, logit = model.family(ip[:, chosen], total[:, chosen]), logit[chosen]
     best = None
     for size in candidates:
-        starts = _spaced_starts(logit, copies, size, two_level=family.shared_spread)
+        starts = _spaced_starts(bulk, copies, size, two_level=family.shared_spread)
         if best is not None and len(best.location) == size - 1:
             starts.append(mixture.grown(family, copies, best, np.linspace(logit.min(), logit.max(), 24)))
         trials = [mixture.fit(family, copies, start, tolerance=2e-5 * ip.shape[1]) for start in starts]
-        best = max(trials, key=lambda trial: trial.trace[-1]).mixture
+        best = max(trials, key=lambda fit: (np.exp(fit.mixture.log_weight.min()) >= min_share, fit.trace[-1])).mixture
         yield best
 
 
@@ -146,10 +154,14 @@ def _spaced_starts(logit: np.ndarray, copies: np.ndarray, size: int, *, two_leve
     return starts
 
 
+def _membership(family: Family, fitted: Mixture) -> np.ndarray:
+    return mixture.expectation(family.without_outliers() if isinstance(family, TwoLevels) else family, fitted)[1]
+
+
 def _finish(family: Family, n_peaks: int, start: Mixture) -> tuple[Fit, float]:
     """Climb on every peak. Return the fit, ordered by degree, and its smallest cluster's share by label or weight."""
     fit = mixture.fit(family, np.ones(n_peaks), start, tolerance=5e-6 * n_peaks)
     rising = np.argsort(fit.mixture.location)
     ordered = Mixture(*(values[rising] for values in fit.mixture))
-    members = np.bincount(mixture.expectation(family, ordered)[1].argmax(axis=0), minlength=len(rising))
+    members = np.bincount(_membership(family, ordered).argmax(axis=0), minlength=len(rising))
     return fit._replace(mixture=ordered), min(members.min() / n_peaks, np.exp(ordered.log_weight.min()))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._checks import check_between, check_choice, check_integer, listing
+from .._checks import check_choice, check_integer, listing
 from .._data import record
 from .._files import StrPath
 from .._logging import logger, progress, warn
@@ -82,8 +82,7 @@ def count_merip(
     (3, 4)
     """
     check_choice("strandedness", strandedness, ("auto", "forward", "reverse", "unstranded"))
-    check_integer("min_mapq", min_mapq, minimum=0)
-    check_between("min_mapq", min_mapq, 0, 255, closed=True)
+    check_integer("min_mapq", min_mapq, minimum=0, maximum=255)
     obs, files = _read_pairs(sheet)
     regions = as_regions(peaks)
     axis = Axis(regions["chrom"].unique())

@@ -24,7 +24,8 @@ _PLACE = {
     "start": ("start", "chromStart"),
     "end": ("end", "chromEnd"),
 }
-_ROLE = re.compile(r"(?<![a-z])(ip|input)(?![a-z])", re.IGNORECASE)
+# A word of its own in any letter case, or a capitalised one as in "ctrlInput".
+_ROLE = re.compile(r"(?i:(?<![a-z])(?:ip|input)(?![a-z]))|(?<=[a-z])(?:IP|Input)(?![a-z])")
 
 
 def read_merip(
@@ -151,7 +152,8 @@ def _named_pairs(
 def _pairs_by_name(table: Table) -> tuple[list[str], list[str]]:
     samples: dict[str, dict[str, list[str]]] = {}
     for column in table.columns:
-        if len(roles := {role.lower() for role in _ROLE.findall(column)}) == 1:
+        # A BAM file's name outranks its folder's.
+        if len(roles := set(map(str.lower, _ROLE.findall(_stem(column)) or _ROLE.findall(column)))) == 1:
             samples.setdefault(_ROLE.sub("", column).lower(), {"ip": [], "input": []})[roles.pop()].append(column)
     odd = [sample for sample in samples.values() if any(len(columns) != 1 for columns in sample.values())]
     if odd or not samples:

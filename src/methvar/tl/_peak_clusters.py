@@ -61,8 +61,8 @@ def peak_clusters(
         Whether to learn how each replicate's logit degrees are shifted against the others'. By default this is done
         for ``"two_level"`` without `size_factors`. With them, they set only the mean shift.
     min_share
-        Pass over a number of clusters that leaves one with a smaller share of the peaks. By default 0.01 for
-        ``"two_level"`` and 0 for ``"metcluster"``.
+        Pass over fits that leave a cluster with a smaller share of the peaks; rarer kinds of peak then join the
+        nearest cluster. By default 0.01 for ``"two_level"`` and 0 for ``"metcluster"``.
     mask_var
         The peaks to cluster: booleans, or a ``var`` column of them.
     mod
@@ -181,8 +181,7 @@ def _candidates(n_clusters: int | Iterable[int] | None) -> list[int]:
     n_clusters = _DEFAULT_CANDIDATES if n_clusters is None else n_clusters
     sizes = set()
     for size in n_clusters if isinstance(n_clusters, Iterable) and not isinstance(n_clusters, str) else [n_clusters]:
-        check_integer("n_clusters", size)
-        check_between("n_clusters", size, 1, _MOST_CLUSTERS, closed=True)
+        check_integer("n_clusters", size, maximum=_MOST_CLUSTERS)
         sizes.add(int(size))
     if not sizes:
         raise ValueError("`n_clusters` is empty. Give a number, or several, such as range(1, 11).")

@@ -72,6 +72,14 @@ def test_genes_match_by_id_then_by_symbol(mdata):
     assert mv.get.rna_link(met, rna=rna, gene_key="gene", rna_gene_key="symbol").attrs["n_genes"] == 2
 
 
+def test_numbered_features_match_by_symbol_and_not_by_number(mdata):
+    met, rna = mdata["met"][:, :5].copy(), mdata["rna"][:, [4, 3, 2, 1, 9]].copy()
+    rna.var["symbol"] = rna.var_names
+    met.var_names = rna.var_names = list("01234")
+    table = mv.get.rna_link(met, rna=rna)
+    assert dict(zip(table["feature"], table["rna_feature"], strict=True)) == {"1": "3", "2": "2", "3": "1", "4": "0"}
+
+
 def test_constant_and_thinly_covered_genes_are_not_tested(mdata):
     met, rna = mdata["met"][:, :4].copy(), mdata["rna"][:, :4].copy()
     rna.X = np.log1p(rna.X)

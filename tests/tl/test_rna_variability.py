@@ -73,7 +73,7 @@ def test_given_size_factors_and_empty_cells(raw, fitted):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (2.5, "does not hold counts: Cell 'cell_1', feature 'Gene2' is 2.5"),
+        (2.5, "does not hold counts: gene 'Gene2' is 2.5 in cell 'cell_1'"),
         (-1, "does not hold counts"),
         (np.nan, "does not hold counts"),
         (2e6, "'Gene2' exceed 1,000,000"),
@@ -88,10 +88,13 @@ def test_refuses_what_is_not_a_count(raw, value, message):
     assert not rna.uns
 
 
-def test_says_what_to_do_with_shallow_counts(raw):
+def test_shallow_counts_keep_their_genes(raw):
     rna = raw.copy()
-    rna.X = np.minimum(rna.X, 3)
-    with pytest.raises(ValueError, match="UMI counts need `min_mean=1`"):
-        mv.tl.rna_variability(rna)
+    rna.X = np.random.default_rng(0).binomial(rna.X, 0.02)
+    mv.tl.rna_variability(rna)
+    assert rna.uns["rna_variability"]["params"]["min_mean"] == 1
+    assert rna.var["rna_epsilon"].notna().tolist() == list((rna.X > 0).sum(axis=0) >= 10)
+    with pytest.raises(ValueError, match=r"0 of 1,000 genes.*Lower these"):
+        mv.tl.rna_variability(rna, min_mean=1000)
     with pytest.raises(ValueError, match="no layer 'counts'"):
         mv.tl.rna_variability(rna, layer="counts")

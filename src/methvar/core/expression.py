@@ -25,12 +25,21 @@ class Expression:
         for rows, band in cls(matrix)._bands():
             values = band.data if sparse.issparse(band) else band
             totals[rows] = np.ravel(band.sum(axis=1, dtype=float))
-            is_counts = is_counts and not np.any((values < 0) | (values != np.rint(values)))
+            is_counts = is_counts and not _not_counts(values).any()
         if not np.isfinite(totals).all():
             raise ValueError("The expression values include NaN or infinity. Drop those cells or genes.")
         if is_counts and size_factors is None and totals.any():
             size_factors = np.where(totals > 0, totals / np.median(totals[totals > 0]), 1)
         return cls(matrix, size_factors if is_counts else None)
+
+    def first_non_count(self) -> tuple[int, int, float] | None:
+        """Return the cell, gene and value of an entry that is not a whole number from zero up, if there is one."""
+        for rows, band in self._bands():
+            entries = sparse.coo_array(band)
+            if (bad := _not_counts(entries.data)).any():
+                first = bad.argmax()
+                return rows.start + entries.row[first], entries.col[first], entries.data[first]
+        return None
 
     def load(self, cells: np.ndarray, genes: np.ndarray) -> "Expression":
         """Hold these cells and genes in memory, in the given order. A sparse matrix stays sparse."""
@@ -62,3 +71,7 @@ class Expression:
         for start, stop in pairwise(sorted({0, *edges, n_cells})):
             band = matrix[start:stop].compute() if lazy else matrix[start:stop]
             yield slice(start, stop), band.tocsr() if sparse.issparse(band) else np.asarray(band)
+
+
+def _not_counts(values: np.ndarray) -> np.ndarray:
+    return (values < 0) | (values != np.rint(values))

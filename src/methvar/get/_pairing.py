@@ -89,7 +89,10 @@ def _columns(adata: AnnData, names: tuple[str, ...]) -> list[np.ndarray]:
 def _keys(adata: AnnData, key: str | None, argument: str) -> list[pd.Index]:
     """Return the names to match on, ids first, without a modality's prefix (``rna:``) or an Ensembl version."""
     if key is None:
-        sources = [*_columns(adata, _ID_COLUMNS), _text(adata.var_names), *_columns(adata, _SYMBOL_COLUMNS)]
+        ids, symbols = _columns(adata, _ID_COLUMNS), _columns(adata, _SYMBOL_COLUMNS)
+        # AnnData numbers unnamed features, and those numbers would pair unrelated genes.
+        is_numbered = bool(ids or symbols) and adata.var_names.str.isdigit().all()
+        sources = [*ids, *([] if is_numbered else [_text(adata.var_names)]), *symbols]
     else:
         sources = [_text(column(adata, "var", key, argument=argument))]
     return [pd.Index([_DECORATED.sub(r"\1", name) for name in names], dtype=object) for names in sources]

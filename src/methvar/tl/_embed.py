@@ -159,7 +159,7 @@ def embed(
         "obs": {f"{key_added}_reliability": result.reliability},
         "uns": {key_added: entry},
     }
-    data = data.copy() if copy else data
+    data = store(data, names[0], copy=True) if copy else data
     for (name, part), values in zip(parts.items(), result.loadings, strict=True):
         loadings = np.zeros((part.n_vars, n_comps), np.float32)
         loadings[features[name]] = values

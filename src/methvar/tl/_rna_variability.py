@@ -13,6 +13,7 @@ from .._data import Data, Mask, Seed, column, feature_mask, modality, record, re
 from .._logging import logger, timed, warn
 from ..core.counts import Counts
 from ..core.decision import efdr_calls, ranks
+from ..core.expression import Expression
 from ..core.margins import Margins, margins
 from ..core.negative_binomial import size_factors, summarise_genes
 from ..core.nodes import LADDER
@@ -22,7 +23,8 @@ from ..core.trend import Basis
 from ._expression import expression_matrix
 from ._inference import Inference, Method, spread, trend_curves
 
-_FEW_GENES, _LARGEST = 200, LADDER[-1].largest
+_PAPERS_MIN_MEAN, _LEAST_KEPT_SHARE = 5.0, 0.2
+_LARGEST = LADDER[-1].largest
 
 
 def rna_variability(
@@ -30,7 +32,7 @@ def rna_variability(
     *,
     layer: str | None = None,
     min_cells: int = 10,
-    min_mean: float = 5.0,
+    min_mean: float | None = None,
     size_factor_key: str | None = None,
     percentile: float = 0.9,
     efdr: float = 0.1,
@@ -57,7 +59,7 @@ def rna_variability(
         The layer that holds the counts.
     min_cells, min_mean
         The paper's filter: fit genes that have counts in `min_cells` cells, with an average of `min_mean` over those
-        cells. That suits reads; for UMI counts, set `min_mean` to 1.
+        cells. By default that is the paper's 5, or 1 if under a fifth of the detected genes reach 5, as with UMIs.
     size_factor_key
         An ``obs`` column of positive size factors. By default they are estimated from all genes.
     percentile, efdr
@@ -95,7 +97,8 @@ def rna_variability(
     """
     data, adata = adata, modality(adata, mod)
     check_integer("min_cells", min_cells)
-    check_between("min_mean", min_mean, 0, closed=True)
+    if min_mean is not None:
+        check_between("min_mean", min_mean, 0, closed=True)
     check_between("percentile", percentile, 0, 1)
     check_between("efdr", efdr, 0, 1)
     check_integer("n_basis", n_basis, maximum=50)
@@ -104,8 +107,8 @@ def rna_variability(
     counts = Counts(matrix, matrix, names=(adata.obs_names, adata.var_names))
 
     with timed(f"Fitted RNA counts of {adata.n_obs:,} cells"):
-        sums = _checked_margins(counts, "`X`" if layer is None else f"`layers[{layer!r}]`")
-        genes = _expressed(sums, mask, min_cells, min_mean)
+        sums = _checked_margins(adata, counts, layer)
+        genes, min_mean = _expressed(sums, mask, min_cells, min_mean)
         _refuse_huge(counts, genes[sums.feature_cov[genes] > _LARGEST], adata.var_names)
         if size_factor_key is None:
             sizes = size_factors(counts, sums.feature_cov / adata.n_obs)
@@ -145,32 +148,36 @@ def rna_variability(
     return store(data, mod, copy=copy, var=var, obs=obs, uns=uns)
 
 
-def _checked_margins(counts: Counts, where: str) -> Margins:
+def _checked_margins(adata: AnnData, counts: Counts, layer: str | None) -> Margins:
     try:
         return margins(counts)
-    except ValueError as error:
-        entry, _, found = str(error).partition(": mc is ")
-        if not found:
+    except ValueError:
+        # That message speaks of methylation.
+        if (found := Expression(counts.cov).first_non_count()) is None:
             raise
+        cell, gene, value = found
         raise ValueError(
-            f"{where} does not hold counts: {entry} is {found.split()[0]}. The model needs raw counts, not normalised "
-            "or log values; name their layer in `layer`. `methvar.get.rna_link` does accept normalised expression."
+            f"{'`X`' if layer is None else f'`layers[{layer!r}]`'} does not hold counts: gene "
+            f"{adata.var_names[gene]!r} is {value:g} in cell {adata.obs_names[cell]!r}. The model needs raw counts, "
+            "not normalised or log values; name their layer in `layer`. `methvar.get.rna_link` does accept those."
         ) from None
 
 
-def _expressed(sums: Margins, mask: np.ndarray, min_cells: int, min_mean: float) -> np.ndarray:
-    seen = mask & (sums.feature_cells >= min_cells)
-    genes = np.flatnonzero(seen & (sums.feature_cov >= min_mean * sums.feature_cells))
+def _expressed(sums: Margins, mask: np.ndarray, min_cells: int, min_mean: float | None) -> tuple[np.ndarray, float]:
+    """Return the genes that pass the filter, and the `min_mean` that it used."""
+    seen, mean = sums.feature_cells >= min_cells, sums.per_cell(sums.feature_cov)
+    if min_mean is None:
+        is_shallow = np.sum(mean[seen] >= _PAPERS_MIN_MEAN) < _LEAST_KEPT_SHARE * seen.sum()
+        min_mean = 1.0 if is_shallow else _PAPERS_MIN_MEAN
+    genes = np.flatnonzero(mask & seen & (mean >= min_mean))
     report = (
         f"{len(genes):,} of {mask.sum():,} genes have counts in `min_cells={min_cells}` cells with an average of "
         f"`min_mean={min_mean:g}` there."
     )
     if len(genes) < 2:
-        raise ValueError(f"{report} Lower these; UMI counts need `min_mean=1`.")
-    if len(genes) < min(_FEW_GENES, seen.sum() / 2) or len(genes) < seen.sum() / 10:
-        warn(f"Only {report} If these are UMI counts, set `min_mean=1`.")
+        raise ValueError(f"{report} Lower these.")
     logger.info(report)
-    return genes
+    return genes, min_mean
 
 
 def _refuse_huge(counts: Counts, suspects: np.ndarray, names: pd.Index) -> None:

@@ -39,13 +39,13 @@ def measure(setting, simulation, seeds, methods=METHODS, **options):
                 yield about | {"method": method, "test": test} | counts
 
 
-def shuffles(name, adata, key, seeds):
+def shuffles(name, adata, key, seeds, methods=METHODS):
     """Yield the calls under the true labels, and between random halves of each group."""
     parts = {f"{name}, true labels": [(adata, adata.obs[key])]}
     for group, members in adata.obs.groupby(key, observed=True).indices.items():
         halves = [np.random.default_rng(seed).permutation(len(members)) % 2 for seed in seeds]
         parts[f"{name}, {group} shuffled"] = [(adata[members].copy(), labels) for labels in halves]
-    for (setting, runs), method in product(parts.items(), METHODS):
+    for (setting, runs), method in product(parts.items(), methods):
         for part, labels in runs:
             part.obs["labels"] = labels
             mv.tl.diff(part, "labels", method=method)
@@ -60,17 +60,17 @@ def rows(quick):
     for cells in [*sizes, (1000, 30)]:
         yield from measure("defaults", {"n_cells": cells}, seeds)
     for cells, s_gamma in product((20, 50, 200, (1000, 30)), (1,) if quick else (0.25, 1)):
-        yield from measure("defaults", {"n_cells": cells, "s_gamma": s_gamma}, seeds, ["joint", "scmet"])
+        yield from measure("defaults", {"n_cells": cells, "s_gamma": s_gamma}, seeds, ["joint"])
     # A twofold change lies on the default tolerance, so all methods get the one that the paper gives Fisher's test.
-    for cells, ratio in product(sizes[-5:], ODDS_RATIOS):
+    for cells, ratio in product((20, 200) if quick else (20, 50, 100, 200), ODDS_RATIOS):
         simulation = {"n_cells": cells, "odds_ratio": ratio, "s_gamma": 0.25}
         yield from measure("odds ratios", simulation, seeds[:3], mu_tolerance=np.log(1.5))
     for name, simulation in SCENARIOS.items():
         yield from measure(name, simulation, seeds)
     yield from measure("no change, 3 v 3 donors", DONOR_NULL, range(2 if quick else 40), ["joint"])
     yield from shuffles("Smallwood", mv.datasets.smallwood(), "culture", seeds)
-    for name in ("active_enhancers", "promoters")[: 1 if quick else 2]:
-        yield from shuffles(f"embryo {name}", mv.datasets.embryo(name), "stage", seeds)
+    yield from shuffles("embryo enhancers", mv.datasets.embryo("active_enhancers"), "stage", seeds)
+    yield from shuffles("embryo promoters", mv.datasets.embryo("promoters"), "stage", seeds[:3], ["joint"])
 
 
 def draw(table, path):

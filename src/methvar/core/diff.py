@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 from threadpoolctl import threadpool_limits
 
@@ -15,7 +16,7 @@ from .diff_joint import Cells, Joint
 from .diff_plan import TESTS, Results, Source, Unit, side_cells, side_parts, well_covered
 from .fisher import fisher_exact
 from .likelihood import BetaBinomial
-from .posterior import DISPERSION, EPSILON, LEVEL, tail_probability
+from .posterior import DISPERSION, EPSILON, LEVEL
 from .problem import Design, Priors, Problem
 from .summary import Summary, moments, summarise
 from .svi import block_size, fit_svi, posterior
@@ -128,8 +129,8 @@ def scmet(source: Source, comparisons: list[list[Unit]], options: Options) -> li
             if not all(fit.diagnostics["converged"] for fit in fits):
                 warn("The fit of a group has not converged. Drop thinly covered features with `methvar.pp.filter`.")
             estimate = np.stack([fit.median[:, order] for fit in fits], axis=-1)
-            effect, variance = estimate @ [1, -1], sum(fit.covariance[:, order, order] for fit in fits)
-            prob = sum(tail_probability(sign * effect, variance, None, options.tolerances) for sign in (1, -1))
+            effect, variance = estimate @ [1, -1], np.add(*(fit.covariance[:, order, order] for fit in fits))
+            prob = ndtr((np.array([effect, -effect]) - options.tolerances) / np.sqrt(variance)).sum(axis=0)
             outcome.results.fill(features, Results(effect, np.minimum(prob, 1), estimate))
             outcome.decide(options.efdr)
             midway = estimate[:, MU].mean(axis=1)

@@ -27,6 +27,7 @@ NODES = 2.6 * np.sinh(_STEPS)
 
 # Leaves room on the grid for the changed features of a group whose other features hug the trend.
 _NARROWEST_EPSILON_PRIOR = 0.6
+_LEVEL_SD_BETWEEN_UNITS = 1.0
 _MOST_NEWTON_STEPS = 10
 _MOST_TREND_STEPS = 30
 
@@ -79,19 +80,28 @@ class Trend:
         """Return the logit overdispersion that is expected at these levels."""
         return _trend(self.basis, self.prior(design), level)
 
-    def curves(self, summary: Summary, design: Design, *, gaussian: bool = False) -> tuple[Curves, Curves]:
-        """Return the curves of the level and of epsilon for one group. `gaussian` keeps only their mode and width."""
+    def curves(
+        self, summary: Summary, design: Design, *, near: np.ndarray | None = None, gaussian: bool = False
+    ) -> tuple[Curves, Curves]:
+        """Return the curves of the level and of epsilon for one group. `gaussian` keeps only their mode and width.
+
+        `near`, 2 x features, centres the priors on values that are known from other cells.
+        """
         level, dispersion, cells = moments(summary)
         prior = self.prior(design)
         sd = np.array([[self.s_mu], [max(self.s_gamma, _NARROWEST_EPSILON_PRIOR)]])
+        if near is None:
+            near = np.stack([prior.level, np.zeros(len(level))])
+        else:
+            sd[0] = _LEVEL_SD_BETWEEN_UNITS
         scale = (sd**-2 + cells / np.array([[1], [6]])) ** -0.5
-        level = np.where(cells > 0, level, prior.level)
-        epsilon = np.clip(dispersion - _trend(self.basis, prior, level), -2, 2) * (1 - (scale[1] / sd[1]) ** 2)
-        centre, pieces = np.stack([level, epsilon]), []
+        level = np.where(cells > 0, level, near[0])
+        excess = np.clip(dispersion - _trend(self.basis, prior, level) - near[1], -2, 2)
+        centre, pieces = np.stack([level, near[1] + excess * (1 - (scale[1] / sd[1]) ** 2)]), []
         for at, _ in padded(len(level), block_size()):
-            block = BetaBinomial.of(summary.take(at)), _Prior(*(part[at] for part in prior))
+            block = BetaBinomial.of(summary.take(at)), _Prior(*(part[at] for part in prior)), near[:, at], sd
             with jax.enable_x64(True):
-                pieces.append(np.asarray(_curves(*block, sd, centre[:, at], scale[:, at], gaussian, self.basis)))
+                pieces.append(np.asarray(_curves(*block, centre[:, at], scale[:, at], gaussian, self.basis)))
         of_level, of_epsilon = (
             Curves(part[0], part[1], np.ascontiguousarray(part[3:].T), part[2])
             for part in np.concatenate(pieces, axis=-1)[..., : len(level)].swapaxes(0, 1)
@@ -114,14 +124,13 @@ def _trend(basis: Basis, prior: _Prior, level: Any) -> Any:
 
 @partial(jax.jit, static_argnames="basis")
 def _curves(
-    likelihood: BetaBinomial, prior: _Prior, sd: Any, centre: Any, scale: Any, gaussian: Any, basis: Basis
+    likelihood: BetaBinomial, prior: _Prior, near: Any, sd: Any, centre: Any, scale: Any, gaussian: Any, basis: Basis
 ) -> Any:
     """Return the grid's centre and scale, the posterior mean and the values at the nodes, each 2 x features."""
-    prior_centre = jnp.stack([prior.level, jnp.zeros_like(prior.level)])
 
     def axes(centre: Any, scale: Any, nodes: np.ndarray) -> tuple[Any, Any]:
         points = centre + scale * nodes[:, None, None]
-        return points, -0.5 * ((points - prior_centre) / sd) ** 2
+        return points, -0.5 * ((points - near) / sd) ** 2
 
     def surface(points: Any, log_prior: Any) -> Any:
         """Return the log posterior as levels x epsilons x features."""

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, expit
+from scipy.special import betaln, expit, logit
 
 from .._parallel import ordered_map
 from .diff_curves import Curves, Trend
-from .diff_lattice import LAGS, STEP, bump
+from .diff_lattice import LAGS, STEP, bump, on_lattice
 from .diff_plan import Results, Unit, side_sizes, spread_sample
 from .diff_prior import Estimate, learn_prior, probability_beyond, shift_posterior
-from .diff_units import BROAD, Contrast
+from .diff_units import BROAD, Contrast, consensus
 from .problem import Design, Priors
-from .summary import Summary
+from .summary import Summary, moments
 from .trend import Basis
 
 _TREND_FEATURES, _PRIOR_FEATURES = 3072, 6144
@@ -50,10 +50,7 @@ class Joint:
         cls, units: list[Unit], summary: Summary, design: Design, cells: Cells, basis: Basis, priors: Priors, net: bool
     ) -> "Joint":
         """Learn from a sample of testable features."""
-        chosen = spread_sample(design.classes, _TREND_FEATURES)
-        trends = [
-            Trend.fit(_dealt(units, side, summary, chosen), design.take(chosen), basis, priors) for side in range(2)
-        ]
+        trends = [Trend.fit(*_dealt(units, side, summary, design), basis, priors) for side in range(2)]
         pooled = [summary.pooled(unit.parts) for unit in units]
         curves = _curves(units, trends, pooled, design)
         origins = _origins(trends, design)
@@ -122,8 +119,8 @@ def _evidence_bounds(units: list[Unit], pooled: list[Summary]) -> tuple[np.ndarr
     Also return whether the rarer state is the methylated one.
     """
     membership, powers = np.eye(2)[[unit.side for unit in units]], 2 * pooled[0].nodes.points + 1
-    moments = np.array([one.weights[:, 0, :, :2].sum(axis=1) @ np.column_stack([powers**0, powers]) for one in pooled])
-    sums, squares = np.einsum("us,ufpm->mfsp", membership, moments)
+    parts = np.array([one.weights[:, 0, :, :2].sum(axis=1) @ np.column_stack([powers**0, powers]) for one in pooled])
+    sums, squares = np.einsum("us,ufpm->mfsp", membership, parts)
     rare = sums.sum(axis=1).argmin(axis=1)
     carriers = (sums**2 / np.maximum(squares, 1))[np.arange(len(rare)), :, rare]
     cells = np.hstack([one.cells for one in pooled]) @ membership
@@ -154,23 +151,43 @@ def _origins(trends: list[Trend], design: Design) -> tuple[np.ndarray, np.ndarra
 
 def _curves(units: list[Unit], trends: list[Trend], pooled: list[Summary], design: Design) -> list[list[Curves]]:
     """Return the units' curves of the level, and of epsilon."""
-    sizes = side_sizes(units)
-    # Beside a far smaller side, the shape of a large one's narrow curves makes no difference.
-    pairs = [
-        trends[unit.side].curves(one, design, gaussian=bool(unit.size >= max(8 * sizes[1 - unit.side], 1000)))
-        for unit, one in zip(units, pooled, strict=True)
-    ]
-    return [list(parameter) for parameter in zip(*pairs, strict=True)]
+    sizes, pairs = side_sizes(units), {}
+    for side, trend in enumerate(trends):
+        own = {index: pooled[index] for index, unit in enumerate(units) if unit.side == side}
+        near = _own_values(trend, list(own.values()), design) if len(own) > 1 else None
+        for index, summary in own.items():
+            # Beside a far smaller side, the shape of a large one's narrow curves makes no difference.
+            gaussian = bool(units[index].size >= max(8 * sizes[1 - side], 1000))
+            pairs[index] = trend.curves(summary, design, near=near, gaussian=gaussian)
+    return [[pairs[index][parameter] for index in range(len(units))] for parameter in range(2)]
 
 
-def _dealt(units: list[Unit], side: int, summary: Summary, features: np.ndarray) -> Summary:
-    """Show each feature through one of a side's units, so that the trend is that within donors and batches."""
-    shares = np.cumsum([unit.size * (unit.side == side) for unit in units])
+def _own_values(trend: Trend, pooled: list[Summary], design: Design) -> np.ndarray:
+    """Return each feature's rough level and epsilon over a side's units, on which their priors centre.
+
+    The priors that all features share would be counted once per unit, and bias the result where units are small.
+    """
+    levels, _, cells = np.array([moments(one) for one in pooled]).swapaxes(0, 1)
+    near = np.stack([logit(np.average(expit(levels), axis=0, weights=cells + 1e-9)), np.zeros(levels.shape[1])])
+    near[1] = consensus([on_lattice(trend.curves(one, design, near=near)[1], 0.0) for one in pooled], trend.s_gamma)
+    return near
+
+
+def _dealt(units: list[Unit], side: int, summary: Summary, design: Design) -> tuple[Summary, Design]:
+    """Show features through one of a side's units at a time, so that the trend is that within donors and batches."""
+    own = [unit for unit in units if unit.side == side]
+    shares = np.cumsum([unit.size for unit in own])
+    # Small units say little each, so more pairs of a feature and a unit are taken.
+    wanted = _TREND_FEATURES * int(np.clip(60 * len(own) // shares[-1], 1, min(len(own), 4)))
+    features = spread_sample(design.classes, wanted)
+    rounds = np.clip(wanted // len(features), 1, len(own))
     # Multiples of the golden ratio spread evenly, in step with no order that the features may have.
-    owner = np.searchsorted(shares, np.arange(len(features)) * 0.6180339887 % 1 * shares[-1], side="right")
-    pieces = [summary.take(features[owner == index]).pooled(unit.parts) for index, unit in enumerate(units)]
+    turns = (np.arange(len(features)) * 0.6180339887 + np.arange(rounds)[:, None] / rounds) % 1
+    owner = np.searchsorted(shares, turns * shares[-1], side="right")
+    dealt = [features[(owner == index).any(axis=0)] for index in range(len(own))]
+    pieces = [summary.take(chosen).pooled(unit.parts) for chosen, unit in zip(dealt, own, strict=True)]
     weights, cells = np.concatenate([one.weights for one in pieces]), np.concatenate([one.cells for one in pieces])
-    return replace(summary, weights=weights, cells=cells).take(np.argsort(np.argsort(owner, kind="stable")))
+    return replace(summary, weights=weights, cells=cells), design.take(np.concatenate(dealt))
 
 
 def _side_means(units: list[Unit], pooled: list[Summary], curves: list[Curves]) -> np.ndarray:

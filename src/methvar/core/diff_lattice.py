@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -102,7 +102,7 @@ class Scaled(NamedTuple):
     """Likelihoods, features x points, with each row's scale kept apart so that long products do not underflow."""
 
     values: np.ndarray
-    log_scale: np.ndarray | float = 0.0
+    log_scale: Any = 0.0
 
     def normalised(self) -> "Scaled":
         """Bring each row's peak to one."""

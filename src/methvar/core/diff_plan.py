@@ -136,7 +136,7 @@ class Source:
     def drop_unobserved(self) -> None:
         """Leave out features that no cell covers, if that is known without a further pass."""
         if self.whole is not None and not (seen := self.whole[0].cells.any(axis=1)).all():
-            self.columns, self.whole = self.columns[seen], (self.whole[0].take(seen), self.whole[1])
+            self.columns, self.whole = self.columns[seen], (self.whole[0].take(np.flatnonzero(seen)), self.whole[1])
 
     def pilot(self, classes: np.ndarray) -> tuple[np.ndarray, Summary, np.ndarray]:
         """Return positions in `columns` from which to learn global parameters, their summary, and cells' totals."""

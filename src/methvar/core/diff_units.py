@@ -24,6 +24,12 @@ def _blur(sd: float) -> np.ndarray:
     return bump(POINTS - POINTS[:, None], sd).T
 
 
+def consensus(lattices: list[np.ndarray], sd: float) -> np.ndarray:
+    """Return the value on which units roughly agree, under a normal prior around zero."""
+    density = product([Scaled(bump(POINTS, sd)), *(Scaled(lattice @ _blur(0.4)) for lattice in lattices)]).values
+    return density @ POINTS / density.sum(axis=1)
+
+
 @dataclass(frozen=True)
 class Contrast:
     """How the units of a comparison combine in one parameter."""
@@ -107,10 +113,8 @@ class Contrast:
         if self.units[-1].stratum == 0:
             return lattices, np.zeros((2, 1))
         # A prior that is not the feature's own would be counted once per stratum, and pull the smaller side towards it.
-        sides = [Scaled(bump(POINTS, 2 * self.sd))] * 2
-        for unit, lattice in zip(self.units, lattices, strict=True):
-            sides[unit.side] = sides[unit.side].times(Scaled(lattice @ _blur(0.4)))
-        return lattices, np.array([side.values @ POINTS / side.values.sum(axis=1) for side in sides])
+        sides = ([one for unit, one in zip(self.units, lattices, strict=True) if unit.side == at] for at in range(2))
+        return lattices, np.array([consensus(side, 2 * self.sd) for side in sides])
 
     def _strata(self, paired: bool) -> Iterator[list[int]]:
         for stratum in sorted({unit.stratum for unit in self.units if unit.paired == paired}):

@@ -208,7 +208,7 @@ def _supported(adata: AnnData, method: str, keys: dict[str, str | None], cell_of
 
 def _matrices(outcomes: list[Outcome], columns: np.ndarray, n_vars: int, method: str) -> dict[str, Any]:
     def stacked(values: list[np.ndarray], dtype: type, blank: float = np.nan) -> np.ndarray:
-        result = np.full((n_vars, len(values), *values[0].shape[1:]), blank, dtype)
+        result: np.ndarray = np.full((n_vars, len(values), *values[0].shape[1:]), blank, dtype)
         for index, part in enumerate(values):
             result[columns, index] = part
         return result

@@ -111,7 +111,10 @@ def column(adata: AnnData, axis: str, name: str, *, argument: str | None = None)
     frame = getattr(adata, axis)
     if name not in frame.columns:
         source = f" (from `{argument}`)" if argument else ""
-        raise ValueError(f"`{axis}` has no column {name!r}{source}. Its columns are: {listing(frame.columns, 20)}.")
+        raise ValueError(
+            f"`{axis}` has no column {name!r}{source}. Its columns are: {listing(frame.columns, 20)}. "
+            f"In a MuData, the column must be in the modality's own `{axis}`."
+        )
     return frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
 
 

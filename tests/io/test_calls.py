@@ -55,6 +55,30 @@ def test_same_name_in_different_folders(tmp_path):
     assert_cells(mv.io.read_calls(files, regions=REGIONS), cells)
 
 
+def test_linked_folders_are_not_left_out(tmp_path):
+    for folder, name in [("plates/one", "cell1"), ("plates/one", "cell2"), ("elsewhere", "cell10")]:
+        write_calls(tmp_path / folder / name, CELLS[name])
+    (tmp_path / "plates" / "two").symlink_to(tmp_path / "elsewhere")
+    assert_cells(mv.io.read_calls(tmp_path / "plates", regions=REGIONS))
+
+
+def test_paths_from_the_home_folder(tmp_path, paths, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "cells.csv").write_text("path\n" + "".join(f"calls/{path.name}\n" for path in paths))
+    mv.io.write_bed(REGIONS, tmp_path / "regions.bed")
+    assert_cells(mv.io.read_calls("~/cells.csv", regions="~/regions.bed"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("path,dose\na.cov,5 µM\n".encode("latin-1"), "CSV UTF-8"), (b"path,dose,dose\na.cov,a,b\n", "more than once")],
+)
+def test_unreadable_sheet_is_refused_for_its_own_fault(tmp_path, content, message):
+    (tmp_path / "cells.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        mv.io.read_calls(tmp_path / "cells.csv", window=100)
+
+
 def test_bad_lists_are_refused_before_reading(paths):
     paths[0].write_bytes(b"")
     with pytest.raises(FileNotFoundError, match=r"lost1.*lost2"):

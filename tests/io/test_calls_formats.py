@@ -1,6 +1,8 @@
 import gzip
 import random
+import re
 
+import pandas as pd
 import pytest
 from call_files import LABELLED, WRITERS, Call, counts, edge_regions, expected, random_calls, regions_of, write_calls
 
@@ -117,6 +119,7 @@ def test_files_as_people_save_them(tmp_path, change):
         "chr1\t9\t10\t0\t1\t2",
         "chr1\t9\t9\t0\t1\t2\t9\t9",
         "chr1\tx\t9\t0\t1\t2",
+        "chr1\t9\t9\t0\t0\t2.000",
         "\t9\t9\t0\t1\t2",
         "\0\0\0",
     ],
@@ -154,6 +157,14 @@ def test_bgzip_cut_between_blocks(tmp_path):
         ("chr\tpos\trate\n1\t9\t1\n", "no counts"),
         ("chr1\t9\t10\t100\t1\t0\n", "ambiguous coordinates"),
         ("chr1\t9\t9\t50\t2\t4\nchr1\t19\t19\t100\t1\t1\n", "column 6 holds the total"),
+        ("chr1\t9\t9\t0.5\t2\t4\nchr1\t19\t19\t1\t1\t1\n", "column 6 holds the total"),
+        ("chr1\t9\t9\t25\t3\t1\nchr1\t19\t19\t100\t0\t1\n", "column 6 holds the methylated"),
+        ("chr1\t9\t9\t25\t4\t1\nchr1\t19\t19\t100\t1\t1\n", "column 5 holds the total"),
+        ("chr1\t9\t10\t0\t1\nchr1\t19\t20\t1\t0\n", "line 2"),
+        ("1\t90\t0\t1\t0\n" * 40 + "1\t190\t1\t0\t100\n", "order of its counts is ambiguous"),
+        ("chr\tpos\tmet_reads\tnonmet_reads\trate\n1\t9\t1\t0\t1\nTotal\t9\t1\t0\t1\n", "rows of totals"),
+        ("1\t9\t9\t100\t1\t0\nNA\t19\t19\t100\t1\t0\n", "'NA' for a chromosome"),
+        ("chr\tpos\tN\tX\n1\t7\t90\t1\t1\n2\t7\t95\t1\t0\n", "no counts"),
         ("chr1\t9\t+\tCGA\t3\t2\t1\n", "line 1"),
         ("chr1\t9\t10\t1.0\t1\t0.5\t2\n", "no known format"),
         ("chr1\tx\tx\t100\t1\t0\nchr1\t9\t9\t100\t1\t0\n", "line 1"),
@@ -167,6 +178,40 @@ def test_refused_files(tmp_path, text, message):
     with pytest.raises(ValueError, match=message) as error:
         mv.io.read_calls(path, window=100)
     assert "cell.txt" in str(error.value)
+
+
+@pytest.mark.parametrize("options", [{"sep": "\t"}, {"sep": ","}, {"sep": "\t", "index_label": False}])
+@pytest.mark.parametrize("layout", ["scnmt", "bismark"])
+def test_row_numbers_and_float_chromosomes_of_a_data_frame(tmp_path, options, layout):
+    frame = pd.DataFrame({"chr": [7.0, 7.0, 8.0], "pos": [5, 15, 5], "met_reads": [1, 0, 3], "nonmet_reads": [0, 1, 1]})
+    if layout == "bismark":
+        frame.insert(2, "end", frame["pos"])
+        frame.insert(3, "percent", [100, 0, 75])
+        frame.columns = [f"V{at}" for at in range(6)]
+    frame.to_csv(tmp_path / "cell.txt", **options)
+    adata = mv.io.read_calls(tmp_path / "cell.txt", window=10, unit="reads")
+    assert list(adata.var_names) == ["7:0-10", "7:10-20", "8:0-10"]
+    assert counts(adata) == [[1, 0, 3], [1, 1, 4]]
+
+
+@pytest.mark.parametrize("labels", [["CGTA", "CCGT", "CAGT"], ["ACG", "ACC", "TCA"], ["TACGT", "CACCG", "CTCAG"]])
+def test_allc_with_other_numbers_of_flanking_bases(tmp_path, labels):
+    rows = [f"chr1\t{at + 1}\t+\t{bases}\t{2**at}\t9\t1\n" for at, bases in enumerate(labels)]
+    (path := tmp_path / "cell.allc.tsv").write_text("".join(rows))
+    mdata = mv.io.read_calls(path, regions=WHOLE, context=["CG", "CH"], unit="reads")
+    assert {name: counts(mdata[name])[0] for name in mdata.mod} == {"CG": [1], "CH": [6]}
+
+
+def test_all_cytosines_under_a_plain_name_are_told_from_unmethylated_islands(tmp_path):
+    def unmethylated(name, motif, weights):
+        text = "".join(random.Random(0).choices("ACGT", weights, k=30_000))
+        return write_calls(tmp_path / name, [Call("chr1", found.start(), 0, 1) for found in re.finditer(motif, text)])
+
+    mv.io.read_calls(unmethylated("islands", "CG", [17, 33, 33, 17]), window=1000)
+    everything = unmethylated("everything", "C", [29, 21, 21, 29])
+    with pytest.raises(ValueError, match=r"everything.bismark.cov seems to mix contexts"):
+        mv.io.read_calls(everything, window=1000)
+    mv.io.read_calls(everything, window=1000, file_context="CG")
 
 
 def test_stated_format(tmp_path):
@@ -225,18 +270,27 @@ def genome(tmp_path):
     return fasta, calls
 
 
-@pytest.mark.parametrize("ending", [".cov", ".CX.cov", "_CpG.cov"])
+@pytest.mark.parametrize("ending", [".cov", ".CX.cov", ".cx.cov", "_CpG.cov"])
 def test_mixed_contexts_are_not_passed_off_as_cpg(tmp_path, genome, ending):
     fasta, calls = genome
     path = write_calls(tmp_path / "cell", calls, ending=ending)
     cg = [call for call in calls if call.kind == "CG"]
     assert counts(mv.io.read_calls(path, regions=REGIONS, fasta=fasta)) == expected(cg, REGIONS)
-    if ending == ".CX.cov":
-        with pytest.raises(ValueError, match=r"cell.CX.cov mixes contexts"):
+    if ending.lower() == ".cx.cov":
+        with pytest.raises(ValueError, match=f"cell{ending} mixes contexts"):
             mv.io.read_calls(path, regions=REGIONS)
         chg = [call for call in calls if call.kind == "CHG"]
         assert counts(mv.io.read_calls(path, regions=REGIONS, fasta=fasta, context="CHG")) == expected(chg, REGIONS)
         assert counts(mv.io.read_calls(path, regions=REGIONS, context="any")) == expected(calls, REGIONS)
+
+
+def test_contigs_that_the_genome_lacks_keep_their_cpgs(tmp_path, genome):
+    fasta, calls = genome
+    calls = [call for call in calls if call.kind == "CG"] + [Call("chr2", pos, 1, 0) for pos in range(0, 900, 9)]
+    path, regions = write_calls(tmp_path / "cell", [*calls, Call("lambda", 5, 0, 1)]), edge_regions(calls)
+    adata = mv.io.read_calls(path, regions=regions, fasta=fasta, spike_in="lambda")
+    assert counts(adata) == expected(calls, regions)
+    assert adata.obs["cov_spike_in"].item() == 1
 
 
 def test_wrong_genome(tmp_path, genome):

@@ -60,7 +60,7 @@ def test_bed6_bed12_and_scnmt_order(tmp_path):
         ("1\tx\t9\n" + BED, "line 1: .* is 'x'"),
         ("1\t5\n" + BED, "line 1: .* is empty"),
         (BED + "1\t-4\t9\n", "line 4: .* is '-4'"),
-        (BED + "Total\t100010\t200025\n", "line 4: this is a row of totals"),
+        (BED + "Total\t100010\t200025\n", "line 4: 'Total' is not a chromosome"),
         ("chr1\t100\n", "fewer than three columns"),
         ("track name=x\n", "no rows"),
     ],
@@ -128,3 +128,9 @@ def test_real_scnmt_regions(data_dir):
     found = mv.io.read_regions(path)
     assert found.index.tolist() == [row[4] for row in rows]
     assert found.iloc[:, :4].astype(str).to_numpy().tolist() == [row[:4] for row in rows]
+
+
+@pytest.mark.parametrize(("width", "start"), [(100, 100), (99, 101)])
+def test_a_column_of_widths_shows_whether_both_ends_are_included(tmp_path, width, start):
+    (path := tmp_path / "ranges.csv").write_text(f"seqnames,start,end,width,strand\n1.0,101,200,{width},*\n")
+    assert mv.io.read_regions(path).index.tolist() == [f"1:{start}-200"]

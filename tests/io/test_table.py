@@ -125,3 +125,12 @@ def test_real_embryo_table(data_dir):
     assert adata.shape == (15, 73_894)
     np.testing.assert_array_equal(adata.layers["mc"][at], rows["met"])
     assert adata.layers["cov"].sum() == rows["total"].sum()
+
+
+def test_a_row_of_totals_is_not_a_cell(tmp_path):
+    text = "Feature,Cell,total_reads,met_reads\nf,c,3,1\ng,c,2,1\nTotal,all,{},2\n"
+    (path := tmp_path / "counts.csv").write_text(text.format(4))
+    assert mv.io.read_table(path).shape == (2, 3)
+    path.write_text(text.format(5))
+    with pytest.raises(ValueError, match="line 4: this is a row of totals"):
+        mv.io.read_table(path)

@@ -48,7 +48,7 @@ def test_every_way_of_saving_reads_the_same(form, compress, tmp_path):
 
 
 @pytest.mark.parametrize("separator", ["\t", "  "])
-@pytest.mark.parametrize("value", ["-1", "1.5", "NaN", "inf", "1,000", "3000000000", "x"])
+@pytest.mark.parametrize("value", ["-1", "1.5", "NaN", "inf", "1,000", "2.000", "3000000000", "x"])
 def test_a_bad_value_is_named_with_its_line(value, separator, tmp_path):
     text = "Title\n\n" + CLEAN + "x\ta\t1\n" * 300 + f"\n# note\ny\ta\t{value}\n"
     (tmp_path / "t.txt").write_text(text.replace("\t", separator))
@@ -65,13 +65,14 @@ def test_a_bad_value_is_named_with_its_line(value, separator, tmp_path):
         (CLEAN.encode() + b"x\ta", "line 5: 'count' is empty"),
         (CLEAN.encode() + b"\ta\t1\n", "line 5: 'name' is empty"),
         (CLEAN.encode() + b"#12\ta\t1\n", "line 5: '#' starts a comment"),
+        (CLEAN.encode() + b"#DIV/0!\ta\t1\n", "line 5: '#' starts a comment"),
         (b"name;group;count\na;b;1.000\n", "'1.000'.*thousands"),
         (b"name,count,count\na,1,2\n", "'count' more than once"),
         (b"name,size\na,1\n", "no column 'group'; its columns are 'name', 'size'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (gzip.compress((CLEAN + "x\ta\t1\n" * 9000).encode())[:-12], "truncated"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_files_are_refused_by_name(content, message, tmp_path):
     (tmp_path / "t.txt").write_bytes(content)
@@ -142,6 +143,7 @@ def test_sheet_reports_missing_and_repeated_files(folder):
 
 
 def test_chromosome_names():
+    assert [chrom_key(name) for name in (1.0, "1.900000e+01", "1.1", "GL456.0")] == ["1", "19", "1.1", "GL456.0"]
     assert [chrom_key(name) for name in ("chr1", 1, "chrM", "MT", "Chrx")] == ["1", "1", "MT", "MT", "X"]
     with pytest.raises(ValueError, match=r"a\.bed \('chr1'\) and b\.cov \('NC_1'\)"):
         check_shared_chroms(["chr1"], ["NC_1"], names=("a.bed", "b.cov"))

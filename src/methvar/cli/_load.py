@@ -11,7 +11,8 @@ from anndata import AnnData
 from .. import io, pp, tl
 from .._checks import listing
 from .._data import modality, mudata_defaults
-from ..io._cells import _ROLES
+from ..io._cells import lists_files
+from ..io._gtf import is_annotation
 from ..io._methscan_prepare import is_prepare_folder
 from ..io._sheet import storable
 from ..io._site_store import is_site_store
@@ -55,19 +56,18 @@ def _holds_counts(path: Path, options: Reading) -> bool:
     return options.discovers and path.is_file() and path.suffix.lower() != ".h5" and not lists_files(path)
 
 
-def lists_files(path: Path) -> bool:
-    """Tell a sample sheet from a long table."""
-    headers = [header for names in _ROLES.values() for header in names]
-    return open_table(path, names=headers, header_optional=True).find(*headers) is not None
-
-
 def _is_methscan_matrix(path: Path) -> bool:
     return any((path / name).exists() for name in ("total_sites.csv.gz", "matrix.mtx.gz"))
 
 
+def _refuse(options: Reading, names: Sequence[str], reason: str, alternative: str = "") -> None:
+    if given := [f"`--{name.replace('_', '-')}`" for name in names if getattr(options, name)]:
+        raise ValueError(f"{reason}. Leave out {' and '.join(given)}{alternative}.")
+
+
 def _read_counts(path: Path, options: Reading) -> AnnData:
-    if not options.discovers:
-        raise ValueError(f"{path} already holds counts. Leave out `--regions` and `--window`, or give the calls.")
+    for_calls = ("regions", "window", "step", "format", "pool_strands", "blacklist", "exclude_chroms")
+    _refuse(options, for_calls, f"{path} already holds counts", ", or give the calls")
     if path.suffix.lower() in _STORED:
         adata = modality(_read_stored(path), options.mod)
         if options.context is not None:
@@ -100,12 +100,13 @@ def _read_stored(path: Path) -> Any:
 def _read_calls(inputs: Sequence[Path], options: Reading, scratch: Path) -> Any:
     files: Any = inputs[0] if len(inputs) == 1 else list(inputs)
     regions: Any = options.regions
-    if regions is not None and {".gtf", ".gff"} & {suffix.lower() for suffix in regions.suffixes}:
+    if regions is not None and is_annotation(regions):
         regions = io.read_regions(regions, kind="promoters")
     counting: dict[str, Any] = {"context": options.context or "CG", "unit": options.unit}
     placing: dict[str, Any] = {"window": options.window, "step": options.step, "blacklist": options.blacklist}
     placing["exclude_chroms"] = options.exclude_chroms
     if inputs[0].suffix.lower() == ".h5":
+        _refuse(options, ("format", "pool_strands"), "Amethyst's files have one format, and no strands")
         return io.read_amethyst(files, regions=regions, **counting, **placing)
 
     parsing: dict[str, Any] = {"format": options.format, "pool_strands": options.pool_strands, "fasta": options.fasta}

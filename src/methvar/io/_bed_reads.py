@@ -9,7 +9,7 @@ import polars as pl
 
 from ..core.peak_reads import Segments
 from ._blocks import Axis, strand_signs
-from ._regions import _roles_by_position
+from ._regions import roles_by_position
 from ._text import Kind, open_table
 
 
@@ -20,7 +20,7 @@ class BedReads:
         table = open_table(path, header_optional=True)
         if len(table.columns) < 3:
             raise ValueError(f"{path} is not BED, which needs a chromosome, a start and an end. BAM must end in .bam.")
-        roles = _roles_by_position(table)
+        roles = roles_by_position(table)
         kinds: dict[str, Kind] = {"chrom": "label", "start": "position", "end": "position"}
         kinds |= {role: "label" for role in ("strand", "block_sizes", "block_starts") if role in roles}
         columns = {role: pl.col(roles[role]) for role in kinds}

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -61,8 +62,10 @@ def _observed(bases: str, offset: int = 0) -> int:
     return pattern(bases.upper().replace("N", "X"), offset=offset)
 
 
-def _allc_context(bases: str) -> int:
-    return _observed(bases, offset=int(len(bases) == 4))
+def _allc_offset(rows: list[list[str]]) -> int:
+    """Return the number of bases before the cytosine, which is an option of the tools that write ALLC."""
+    usual = int(len(rows[0][3]) == 4)
+    return next((at for at in (usual, 0, 1, 2) if all(row[3][at : at + 1].upper() == "C" for row in rows)), usual)
 
 
 def _classed_context(kind: str, bases: str) -> int:
@@ -101,7 +104,7 @@ def intact(path: Path) -> Iterator[None]:
         yield
     except (FileNotFoundError, PermissionError):
         raise
-    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+    except (OSError, EOFError, zlib.error, UnicodeError, pl.exceptions.PolarsError) as error:
         raise ValueError(
             f"{path} is truncated or corrupt ({str(error).splitlines()[0]}). Copy or write it again, or leave it out."
         ) from error
@@ -128,6 +131,10 @@ def recognise(path: Path, name: str | None = None) -> Format | None:
     rows = [row for row in rows if len(row) == len(rows[0])]
     header = _fields(lines[skip - 1].lstrip("#").lower(), separator or None) if skip else []
     track = next((line for line in lines[:skip] if line.lower().startswith("track")), "")
+    # R and pandas number the rows in a first column, which has no name.
+    numbered = len(list(filter(None, header))) == len(rows[0]) - 1 and 1 < len(rows) == len({row[0] for row in rows})
+    if numbered:
+        rows, header = [row[1:] for row in rows], list(filter(None, header))
 
     options = _layouts(rows, header)
     if not options:
@@ -138,12 +145,13 @@ def recognise(path: Path, name: str | None = None) -> Format | None:
         raise ValueError(f"{path} is not laid out as {name!r}; it could be {listing(o.name for o in options)}.")
     else:
         layout = stated
-    if layout.columns == _COV and _is_percent(rows, 3, 4, 5) and not _is_percent(rows, 3, 4, 4, 5):
-        raise ValueError(f"{path}: column 6 holds the total of reads, but must hold the unmethylated ones. Convert it.")
+    if layout.columns == _COV:
+        _check_count_order(path, rows)
     stated_context = re.search(r"\b(CpG|CHG|CHH) (merged )?methylation", track)
     wide = "end" in layout.roles and any(_width(row) > 1 for row in rows)
     return replace(
         layout,
+        columns="_row " * numbered + layout.columns,
         skip=skip,
         separator=separator or None,
         quoted='"' in lines[skip],
@@ -208,13 +216,32 @@ def _width(row: list[str]) -> float:
     return _number(row[2]) - _number(row[1])
 
 
-def _is_percent(rows: list[list[str]], percent: int, part: int, *whole: int) -> bool:
-    """Tell whether, in every row, one column is another as a percentage of the sum of the columns `whole`."""
+def _is_percent(rows: list[list[str]], percent: int, part: int, *whole: int, scale: int = 1) -> bool:
+    """Tell whether, in every row, one column times `scale` is another as a percentage of the columns `whole`."""
     totals = [sum(_number(row[at]) for at in whole) for row in rows]
     return all(
-        abs(_number(row[percent]) * total - 100 * _number(row[part])) <= total
+        abs(_number(row[percent]) * scale * total - 100 * _number(row[part])) <= total
         for row, total in zip(rows, totals, strict=True)
     )
+
+
+def _check_count_order(path: Path, rows: list[list[str]]) -> None:
+    """Refuse six columns whose rate shows that the last two are not the methylated and the unmethylated reads."""
+
+    def is_rate(*columns: int) -> bool:
+        return any(_is_percent(rows, 3, *columns, scale=scale) for scale in (1, 100))
+
+    if is_rate(4, 4, 5):
+        return
+    if is_rate(4, 5):
+        problem = "column 6 holds the total of reads"
+    elif is_rate(5, 4, 5) and len({row[3] for row in rows}) > 1:
+        problem = "column 6 holds the methylated reads"
+    elif is_rate(5, 4) and len({row[3] for row in rows}) > 1:
+        problem = "column 5 holds the total of reads"
+    else:
+        return
+    raise ValueError(f"{path}: {problem}. Convert it, so that columns 5 and 6 hold methylated and unmethylated reads.")
 
 
 def _layouts(rows: list[list[str]], header: list[str]) -> list[Format]:
@@ -234,7 +261,8 @@ def _layouts(rows: list[list[str]], header: list[str]) -> list[Format]:
         return [Format("scnmt", " ".join(named), 1)]
     if fits("nstnnn?"):
         columns = "chrom pos strand bases m n" + " _" * (len(first) - 6)
-        return [Format("allc", columns, 1, describe=_allc_context, nome=len(first[3]) == 4)]
+        offset = _allc_offset(rows)
+        return [Format("allc", columns, 1, describe=partial(_observed, offset=offset), nome=offset > 0)]
     if fits("nsnntt(ttt)?"):
         report = Format("bismark_report", _REPORT + " _4 _5 _6" * (len(first) > 7), 1, describe=_classed_context)
         return [report, replace(report, name="bismark_report_zero", origin=0)]
@@ -269,9 +297,14 @@ def _layouts(rows: list[list[str]], header: list[str]) -> list[Format]:
 
 def _settle(path: Path, options: list[Format], rows: list[list[str]], track: str) -> Format:
     """Choose among formats with the same columns."""
+    name = path.name.lower()
+    if options[0].name == "premethyst" and ".cov" not in name and not any(_number(row[4]) for row in rows):
+        raise ValueError(
+            f"{path} has no header, and its first rows are all unmethylated, so the order of its counts is ambiguous. "
+            "Pass `format='scnmt'` or `format='premethyst'`."
+        )
     if options[0].columns != _COV:
         return options[0]
-    name = path.name.lower()
     if _width(rows[0]) == 0:
         choice = "bismark"
     elif track or ".bedgraph" in name or _width(rows[0]) == 3:

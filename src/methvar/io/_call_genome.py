@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.contexts import pattern
+from ..core.contexts import ANY, pattern
 from ..core.genome import check_shared_chroms, chrom_key
 from ._fasta import Genome
 
 _LETTERS = "ACGTX"
 PATTERNS = [pattern(f"{before}C{first}{second}", offset=1) for before, first, second in product(_LETTERS, repeat=3)]
-PATTERNS.append(pattern("X"))
-"""Every context that a genome can give; the last is for sites that are no cytosine in it."""
+PATTERNS += [pattern("X"), ANY]
+"""Every context that a genome can give, then those of sites that are no cytosine in it, or on contigs it lacks."""
+_NO_CYTOSINE, UNKNOWN = np.uint8(len(PATTERNS) - 2), np.uint8(len(PATTERNS) - 1)
 _CODE = np.full(256, 4, np.uint8)
 _CODE[list(b"ACGTacgt")] = [0, 1, 2, 3] * 2
 _COMPLEMENT = np.array([3, 2, 1, 0, 4], np.uint8)
@@ -54,7 +55,7 @@ class MappedGenome(Genome):
         for shift in (-1, 1, 2):
             neighbour = base(pos + shift * direction)
             label = label * np.uint8(len(_LETTERS)) + np.where(minus, _COMPLEMENT[neighbour], neighbour)
-        return np.where(cytosine, label, np.uint8(len(PATTERNS) - 1)), minus
+        return np.where(cytosine, label, np.where(length > 0, _NO_CYTOSINE, UNKNOWN)), minus
 
 
 def mapped_genome(path: Path) -> MappedGenome:

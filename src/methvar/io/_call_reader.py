@@ -13,16 +13,19 @@ import polars as pl
 from .._checks import check_choice, listing
 from .._files import StrPath
 from ..core.contexts import ANY, NOT_AFTER_G, context_name, context_pattern, overlap, pattern, within
-from ..core.genome import chrom_key
+from ..core.genome import chrom_key, chrom_name
 from ..core.sites import Sites, Unit, votes
 from ._call_formats import FORMATS, Format, recognise
-from ._call_genome import PATTERNS, mapped_genome
-from ._call_rows import category, read_rows
+from ._call_genome import PATTERNS, UNKNOWN, mapped_genome
+from ._call_rows import LABELS, read_rows
 from ._cells import CallFile, Cell
+from ._layout import NOT_CHROMS
+from ._text import category
 
 _QC_CONTEXTS = ("CG", "CH", "CCC")
 _CG = context_pattern("CG")
 _MOSTLY = 0.9
+_LEAST_SITES, _SAMPLE_SITES = 1000, 20_000
 
 
 class CellSites(NamedTuple):
@@ -96,7 +99,7 @@ def make_reader(
         check_choice("format", format := str(format).lower(), FORMATS)
     if modification == "a" and contexts != ("any",):
         raise ValueError("Adenines have no cytosine context. With `modification='a'`, pass `context='any'`.")
-    genome = None if fasta is None else Path(fasta).absolute()
+    genome = None if fasta is None else Path(fasta).expanduser().absolute()
     if genome:
         mapped_genome(genome)
     return Reader(contexts, unit, format, str(modification), bool(pool_strands), genome, spike_in)
@@ -115,7 +118,10 @@ class _Calls:
         self.path, self.reader, self.layout = file.path, reader, layout
         rows = _one_modification(read_rows(file.path, layout, strands=reader.pool_strands), reader, file.path)
         lengths, chroms = rows.drop_in_place("chrom").rle().struct.unnest()  # cheaper than hashing every row
-        self.names, runs = _factorised(chroms.cast(category()))
+        names, runs = _factorised(chroms.cast(category()))
+        self.names = list(map(chrom_name, names))
+        if odd := [name for name in names if name.lower() in NOT_CHROMS]:
+            raise ValueError(f"{file.path} has {odd[0]!r} for a chromosome. Remove rows of totals or missing values.")
         self.codes = np.repeat(runs.astype(np.min_scalar_type(len(self.names))), lengths.to_numpy())
         self.pos, self.mc, self.cov = (rows[name].to_numpy() for name in ("pos", "mc", "cov"))
         self.minus = rows["strand"].is_in(["-", "R", "G"]).to_numpy() if "strand" in rows else None
@@ -124,7 +130,7 @@ class _Calls:
         self.nome = layout.nome or bool(re.search(r"(?i)(?<![a-z])nome", file.path.name))
         stated = file.context or layout.context
         if layout.describe:
-            roles = [role for role in ("kind", "bases", "code") if role in rows]
+            roles = [role for role in LABELS if role in rows]
             values, codes = zip(*(_factorised(rows[role]) for role in roles), strict=True)
             self.patterns = [layout.describe(*labels) for labels in product(*values)]
             label = codes[0] if len(codes) == 1 else codes[0] * len(values[1]) + codes[1]
@@ -133,9 +139,10 @@ class _Calls:
             self.label, minus = mapped_genome(reader.fasta).label(file.path, self.names, self.codes, self.pos)
             self.patterns, self.minus = PATTERNS, minus if self.minus is None else self.minus
             self.nome |= "GpC" in reader.contexts
-            if not stated and self._rows(_CG).mean() > _MOSTLY:
+            if not stated and self._rows(_CG)[self.label != UNKNOWN].mean() > _MOSTLY:
                 stated = "CG"
         elif not stated and reader.contexts != ("any",):
+            _check_like_cpg(file.path, self.pos, self.mc, self.cov)
             stated = "CG"
         self.context = context_name(stated or "any")
         self.patterns = [found & context_pattern(self.context) for found in self.patterns]
@@ -203,6 +210,18 @@ class _Calls:
                 at = at[pl.DataFrame([self.codes[at], self.pos[at]]).to_struct().is_first_distinct().to_numpy()]
             columns = [values.take(at) for values in columns]
         return Sites.from_rows(self.names, *columns)
+
+
+def _check_like_cpg(path: Path, pos: np.ndarray, mc: np.ndarray, cov: np.ndarray) -> None:
+    """Refuse a file with all cytosines, to which Bismark's ``--CX`` gives the same name as to one with CpGs."""
+    gaps = np.diff(np.sort(pos[:_SAMPLE_SITES]))
+    gaps = gaps[gaps > 1]  # not the two strands of a CpG
+    # Even in CpG islands, under 40% of gaps are so short; between the cytosines of one strand, 60% are.
+    if len(gaps) >= _LEAST_SITES and np.mean(gaps <= 5) > 0.5 and (rate := mc.sum() / cov.sum()) < 0.2:
+        raise ValueError(
+            f"{path} seems to mix contexts, as after Bismark's --CX: its sites are closer together than CpGs, and only "
+            f"{rate:.0%} methylated. Pass `fasta=` to look the contexts up, or `file_context=` if it holds only one."
+        )
 
 
 def _may_hold(stated: str | None, name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .._data import Data
+from .._data import Data, mudata_defaults
 from ._call_counts import Modality, RowCounter, Survey
 from ._call_plan import Features
 from ._call_sources import Source
@@ -58,8 +58,7 @@ def as_mudata(modalities: Mapping[str, AnnData], obs: pd.DataFrame) -> Data:
     """Join modalities of the same cells."""
     from mudata import MuData  # slow to import, and seldom needed
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # mudata announces changes to its own defaults, and sets off pandas' notices
+    with mudata_defaults(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # mudata's own calls
         mdata = MuData(dict(modalities))
     mdata.obs = obs
     return mdata

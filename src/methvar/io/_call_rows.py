@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from ._call_formats import REMARK, Format, intact
+from ._text import THOUSANDS, category
 
 LABELS = ("kind", "bases", "code")
 _TEXT = ("strand", "base", *LABELS)
@@ -72,16 +73,11 @@ def _scan_lines(path: Path, layout: Format) -> pl.LazyFrame:
             return text.cast(category()) if role in _TEXT else text
         if _NUMBERS[role] == pl.Float64:
             return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        number = text.cast(pl.Float64, strict=False)
+        number = text.str.replace(THOUSANDS, "").cast(pl.Float64, strict=False)
         return pl.when(number == number.floor()).then(number).cast(_NUMBERS[role], strict=False)
 
     roles = [*layout.roles, "surplus"]
     return lines.with_columns(fields).select("number", *(field(at, role) for at, role in enumerate(roles)))
-
-
-def category() -> pl.Categorical:
-    """Return a categorical type with codes of its own, which start at 0."""
-    return pl.Categorical(pl.Categories.random())
 
 
 def _checked(rows: pl.LazyFrame, layout: Format, strands: bool, *kept: str) -> pl.LazyFrame:
@@ -91,7 +87,9 @@ def _checked(rows: pl.LazyFrame, layout: Format, strands: bool, *kept: str) -> p
         mc = pl.col("m")
     else:
         rate = pl.col("fraction") if "fraction" in roles else pl.col("percent") / 100
-        mc = pl.when(cov == 0).then(0).otherwise((rate * cov).round().cast(pl.Int32, strict=False))
+        # A rate without reads shows that the columns are something else, such as two counts.
+        unread = pl.when(rate.fill_nan(0).fill_null(0) == 0).then(0)
+        mc = pl.when(cov == 0).then(unread).otherwise((rate * cov).round().cast(pl.Int32, strict=False))
     labels = [role for role in LABELS if role in roles]
     # A row that was cut short lacks its last field.
     checks = [pl.col(role).is_not_null() for role in {"chrom", *labels, roles[-1]}]

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import anndata as ad
 import numpy as np
 import zarr
 
-from .._data import Data
+from .._data import Data, mudata_defaults
 from .._files import StrPath
 from .._logging import logger, progress
 from .._optional import require
@@ -61,8 +61,11 @@ def count_to_zarr(source: Source, features: Features, uns: Mapping[str, Any], ou
 
     shutil.rmtree(staging := work / "staging", ignore_errors=True)
     staging.mkdir()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the writers announce changes to their own defaults
+    with (
+        mudata_defaults() if len(modalities) > 1 else nullcontext(),
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+    ):
+        warnings.filterwarnings("ignore", "Writing zarr v2|Consolidated metadata")  # notices about zarr's versions
         build(obs, modalities, [{} for _ in modalities], source.unit, uns).write_zarr(store := staging / "store")
         root = zarr.open_group(store, mode="r+", use_consolidated=False)
         # Unwritten chunks would read as zeros, so an array joins the store only when it is whole.

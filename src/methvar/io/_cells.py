@@ -18,7 +18,7 @@ from ..core.contexts import context_name, context_pattern, overlap
 from ._call_formats import NotCalls, recognise
 from ._layout import name_key
 from ._sheet import check_files, read_sheet
-from ._text import open_table
+from ._text import Table, open_table
 
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath] | pd.DataFrame
 
@@ -28,17 +28,19 @@ _ROLES = {"": _PATH_HEADERS} | {
     context: [form.format(word) for word in words for form in ("{}_path", "{}_file", "path_{}", "file_{}")]
     for context, words in {"CG": ("cpg", "cg"), "GpC": ("gpc",), "CH": ("ch",)}.items()
 }
+_FILE_HEADERS = [header for headers in _ROLES.values() for header in headers]
 _OWN_SUFFIXES = "cov|allc|cgmap|bedmethyl|methylkit"
 _SUFFIXES = f"{_OWN_SUFFIXES}|bedgraph|bed|tsv|txt|csv|tab|gz|bgz"
 _LISTED = re.compile(rf"(?i)\.({_SUFFIXES})$")
 # What tools add to a cell's name, context included.
 _ENDING = re.compile(
     rf"(\.(?i:{_SUFFIXES}|bismark|zero|deduplicated|myCpG)|[._]bismark(_bt2|_hisat2)?(_pe)?|\.merged_CpG_evidence"
-    r"|[._-](?i:nome|allc|(cpg|gpc|chg|chh)(_report)?|cx_report)|[._-](CG|CH|CX|GCH|HCG|WCG))+$"
+    r"|[._-](?i:nome|allc|(cpg|gpc|chg|chh)(_report)?|cx_report)"
+    r"|[._-](CG|CH|CX|GCH|HCG|WCG)|\.(cg|ch|cx))+$"
 )
 _BEGINNING = re.compile(r"^(allc_|(Non_CpG|CpG|CHG|CHH)_context_)")
 _CONTEXT = re.compile(r"(?:^|[._-])((?i:non_cpg|cpg|gpc|chg|chh)|CX)(?=[._-]|$)")
-_SHORT_CONTEXT = re.compile(r"[._-](CG|CH|GCH|HCG|WCG)(?=\.|$)")
+_SHORT_CONTEXT = re.compile(r"(?i)[._-](CG|CH|CX|GCH|HCG|WCG)(?=\.|$)")
 _FOLDER = re.compile(r"(?i:(cpg|gpc|chg|chh)(_level|_calls)?)|(CG|CH|CX|acc)|met")
 _ASIDE = re.compile(r"(?i)(readme|source|cells|samples|(sample[_-]?)?sheet|metadata|regions)\.(txt|tsv|csv|bed)$")
 _MEANING = {"NON_CPG": "CH", "CX": "any", "HCG": "CG", "WCG": "CG", "ACC": "GpC"}
@@ -62,8 +64,10 @@ def resolve_cells(files: Files, *, file_context: str | None = None) -> tuple[lis
     """Return the cells, in order, and their ``obs``. Missing files and cells listed twice are refused."""
     if isinstance(files, Mapping):
         files = pd.DataFrame({"cell": list(files), "path": list(files.values())})
+    if isinstance(files, str | os.PathLike):
+        files = Path(files).expanduser()
     names, annotations = None, None
-    if isinstance(files, pd.DataFrame) or (isinstance(files, str | os.PathLike) and _is_sheet(Path(files))):
+    if isinstance(files, pd.DataFrame) or (isinstance(files, Path) and _is_sheet(files)):
         sheet = read_sheet(files, files=_ROLES, names=_NAME_HEADERS)
         annotations, stated = sheet.obs, [None] * len(sheet.obs)
         if column := next((name for name in annotations if name_key(name) == "context"), None):
@@ -73,7 +77,7 @@ def resolve_cells(files: Files, *, file_context: str | None = None) -> tuple[lis
         ]
         names = sheet.names
     else:
-        items = [files] if isinstance(files, str | os.PathLike) else list(files)
+        items = [files] if isinstance(files, Path) else list(files)
         paths = [path for item in items for path in _expand(Path(item).expanduser())]
         if not paths:
             raise ValueError("`files` is empty. Give paths, a folder, a glob or a sample sheet.")
@@ -97,23 +101,31 @@ def natural_key(text: object) -> list[tuple[str, int]]:
     return [(word, int(number or -1)) for word, number in re.findall(r"(\D*)(\d*)", str(text))]
 
 
+def lists_files(path: Path) -> bool:
+    """Tell a sample sheet from other tables."""
+    return _as_sheet(path).find(*_FILE_HEADERS) is not None
+
+
+def _as_sheet(path: Path) -> Table:
+    return open_table(path, names=_FILE_HEADERS, header_optional=True)
+
+
 def _is_sheet(path: Path) -> bool:
+    """Tell a sample sheet from calls. A table of cells that lists no files is refused."""
     if not path.is_file() or re.search(rf"(?i)\.({_OWN_SUFFIXES}|bedgraph|bed)\b", path.name):
         return False
-    try:
-        table = open_table(path, names=[header for headers in _ROLES.values() for header in headers])
-    except ValueError:
+    if _has_calls(path, if_empty=True):
         return False
-    if any(table.find(*headers) for headers in _ROLES.values()):
+    if lists_files(path):
         return True
-    if table.find("cell", "cell_id", "sample"):
+    if (table := _as_sheet(path)).find("cell", "cell_id", "sample"):
         table.require(*_PATH_HEADERS[:2], remedy="A sample sheet needs one that lists each cell's file.")
     return False
 
 
 def _expand(path: Path) -> list[Path]:
     if path.is_dir():
-        found = _call_files(path.iterdir()) or _call_files(path.rglob("*"), root=path)
+        found = _call_files(path, "*") or _call_files(path, "**/*")
         if not found:
             raise ValueError(f"The folder {path} holds no files of calls with counts. List the files themselves.")
     elif not path.exists() and glob.has_magic(str(path)):
@@ -126,25 +138,26 @@ def _expand(path: Path) -> list[Path]:
     return sorted(found, key=natural_key)
 
 
-def _call_files(paths: Iterable[Path], root: Path | None = None) -> list[Path]:
+def _call_files(folder: Path, pattern: str) -> list[Path]:
     """Pick the calls from a folder. One ending is kept or left out whole, so that a damaged cell is not missed."""
     by_ending = defaultdict(list)
-    for path in paths:
-        hidden = any(part.startswith(".") for part in (path.relative_to(root).parts if root else [path.name]))
-        if _LISTED.search(path.name) and not hidden and not path.is_dir():
-            by_ending[re.sub(r"\.gz$", "", _split(path.name)[1])].append(path)
-    found = []
+    for name in glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207 (this follows links to folders)
+        if _LISTED.search(name) and not (path := folder / name).is_dir():
+            by_ending[_split(path.name)[1].removesuffix(".gz")].append(path)
+    found, others = [], []
     for ending, group in by_ending.items():
         if re.search(f"(?i){_OWN_SUFFIXES}", ending) or any(map(_has_calls, group)):
             found += [path for path in group if not _ASIDE.match(path.name) or _has_calls(path)]
         else:
-            logger.warning("Left out files that hold no calls with counts: %s.", listing(path.name for path in group))
+            others += [path.name for path in group]
+    if others:
+        logger.warning("Left out files that hold no calls with counts: %s.", listing(sorted(others)))
     return found
 
 
-def _has_calls(path: Path) -> bool:
+def _has_calls(path: Path, *, if_empty: bool = False) -> bool:
     try:
-        return recognise(path) is not None
+        return recognise(path) is not None or if_empty
     except NotCalls:
         return False
     except (ValueError, FileNotFoundError):  # the reader will say what is wrong
@@ -187,6 +200,6 @@ def _cell(name: str, files: list[CallFile]) -> Cell:
         if contexts.count("GpC") != 1 and overlap(*map(context_pattern, contexts)):
             raise ValueError(
                 f"The cell {name!r} is listed twice, with {first.path} and {second.path}. Keep one file per cell and "
-                "context, or name the cells in the column 'cell' of a sample sheet."
+                "context, with a pattern such as 'folder/*.cov.gz', or name the cells in a sample sheet."
             )
     return Cell(name, tuple(files))

@@ -14,11 +14,11 @@ class Genome:
     """A FASTA file whose chromosomes answer to either naming. Use it in a ``with`` block; threads may share it."""
 
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         if not self.path.is_file():
             raise FileNotFoundError(f"There is no file {path}. Check the path.")
         try:
-            self._fasta = pyfaidx.Fasta(str(path), as_raw=True, sequence_always_upper=True)
+            self._fasta = pyfaidx.Fasta(str(self.path), as_raw=True, sequence_always_upper=True)
         except (
             ValueError,
             OSError,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -18,6 +19,11 @@ _ATTRIBUTES = {
     "gene_type": "gene_type|gene_biotype",
     "transcript_id": "transcript_id",
 }
+
+
+def is_annotation(path: StrPath) -> bool:
+    """Tell by its name whether a file holds genes."""
+    return not {".gtf", ".gff", ".gff3"}.isdisjoint(Path(str(path).lower()).suffixes[-2:])
 
 
 def read_gtf(path: StrPath, *, features: Collection[str]) -> pd.DataFrame:

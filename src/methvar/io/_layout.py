@@ -7,6 +7,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>")
+TOTALS = ("total", "totals", "grand total", "sum")
+"""What a spreadsheet's last row of sums is called, in lower case."""
+NOT_CHROMS = frozenset(map(str.lower, (*MISSING, *TOTALS)))
 ROW_NAMES = "row_names"
 """The name given to a first column that has none, as R and pandas write their index."""
 

@@ -3,9 +3,6 @@
 import csv
 import gzip
 import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +14,7 @@ from anndata import AnnData
 from .._files import StrPath
 from .._logging import progress, warn
 from .._parallel import ordered_map
+from ._call_formats import intact
 from ._layout import Layout
 from ._matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
 from ._regions import coordinate_names, unique_names
@@ -73,16 +71,6 @@ def read_methscan(path: StrPath, *, context: str = "CG") -> AnnData:
     return count_data(layers, pd.DataFrame(index=unique_names(cells)), var, context=context, unit="sites")
 
 
-@contextmanager
-def _gunzipped(path: Path) -> Iterator[gzip.GzipFile]:
-    try:
-        with gzip.open(path) as file:
-            yield file
-    except (OSError, EOFError, zlib.error, UnicodeError, pl.exceptions.PolarsError) as error:
-        cause = str(error).splitlines()[0]
-        raise ValueError(f"{path} is truncated or corrupt ({cause}). Run `methscan matrix` again.") from error
-
-
 def _read_dense(folder: Path) -> tuple[dict[str, Any], list[str], pd.DataFrame]:
     (mc, *labels), (cov, cells, regions) = ordered_map(_read_wide, [folder / name for name in _DENSE])
     if labels != [cells, regions] or (mc > cov).any() or mc.min() < 0:
@@ -93,7 +81,7 @@ def _read_dense(folder: Path) -> tuple[dict[str, Any], list[str], pd.DataFrame]:
 def _read_wide(path: Path) -> tuple[np.ndarray, list[str], list[str]]:
     cells: list[str] = []
     blocks = []
-    with _gunzipped(path) as file:
+    with intact(path), gzip.open(path) as file:
         regions = next(csv.reader([file.readline().decode()]))[1:]
         for lines in progress(iter(lambda: file.readlines(2**22), []), f"Reading {path.name}"):
             rows = []
@@ -118,7 +106,7 @@ def _read_wide(path: Path) -> tuple[np.ndarray, list[str], list[str]]:
 
 def _read_sparse(folder: Path) -> tuple[dict[str, Any], list[str], pd.DataFrame]:
     def names(path: Path) -> list[str]:
-        with _gunzipped(path) as file:
+        with intact(path), gzip.open(path) as file:
             return file.read().decode().splitlines()
 
     cells, regions = (names(folder / name) for name in _SPARSE[1:])

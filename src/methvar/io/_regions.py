@@ -1,18 +1,20 @@
 """Genomic regions: from BED, GTF or a DataFrame, and back to BED."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 import polars as pl
 from anndata import AnnData
+from anndata.utils import make_index_unique
 
 from .._checks import check_choice, check_integer, listing
 from .._data import Data, Mask, column, feature_mask, modality
 from .._files import StrPath
-from ._gtf import read_genes
+from ..core.genome import chrom_name
+from ._gtf import is_annotation, read_genes
+from ._layout import NOT_CHROMS
 from ._sheet import storable
 from ._text import Kind, Table, open_table, write_text
 
@@ -42,7 +44,8 @@ def read_regions(
     ----------
     path
         A plain or gzipped file. BED has 3 to 12 columns, or the scNMT order: chromosome, start, end, strand, name,
-        annotation. With a header, columns go by name and the others are kept.
+        annotation. With a header, columns go by name and the others are kept; if a column ``width`` shows that both
+        ends are included, as in a table of GRanges, starts are converted.
     kind
         What to derive from a GTF file, one region per gene. Leave it out for BED.
     upstream, downstream
@@ -94,7 +97,6 @@ def as_regions(regions: StrPath | pd.DataFrame) -> pd.DataFrame:
     frame = regions.copy()
     if frame["chrom"].isna().any():
         raise error(frame["chrom"].isna().argmax(), "'chrom' is missing. Fill it in, or drop the region.")
-    frame["chrom"] = pd.Categorical(frame["chrom"].astype(str), frame["chrom"].astype(str).unique())
     for name in ("start", "end"):
         values = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
         if (bad := ~np.isfinite(values) | (values < 0) | (values != np.floor(values))).any():
@@ -165,7 +167,7 @@ def coordinate_names(regions: pd.DataFrame) -> list[str]:
 
 
 def _read_bed(path: StrPath) -> pd.DataFrame:
-    if {".gtf", ".gff", ".gff3"} & set(Path(str(path).lower()).suffixes[-2:]):
+    if is_annotation(path):
         raise ValueError(
             f"{path} is a gene annotation. Choose regions from it with "
             "`methvar.io.read_regions(path, kind='promoters')` or `kind='gene_bodies'`."
@@ -177,13 +179,18 @@ def _read_bed(path: StrPath) -> pd.DataFrame:
     roles = {role: found for role, names in _HEADERS.items() if (found := table.find(*names))}
     kinds: dict[str, Kind] = dict.fromkeys(table.columns, "guess")
     if not set(COORDINATES) <= set(roles):
-        roles, kinds = _roles_by_position(table), {}
+        roles, kinds = roles_by_position(table), {}
     kinds |= dict.fromkeys(roles.values(), "optional")
     kinds |= {roles["chrom"]: "label", roles["start"]: "position", roles["end"]: "position"}
     frame = table.read(kinds).rename(columns={found: role for role, found in roles.items()})
     frame = storable(frame[[*COORDINATES, *frame.columns.drop(COORDINATES)]].dropna(axis=1, how="all"))
-    if str(frame["chrom"].iloc[-1]).lower() in ("total", "sum"):
-        raise table.error(len(frame) - 1, "this is a row of totals, not a region. Remove it.")
+    if odd := [name for name in frame["chrom"].cat.categories if name.lower() in NOT_CHROMS]:
+        row = (frame["chrom"] == odd[0]).argmax()
+        raise table.error(row, f"{odd[0]!r} is not a chromosome. Remove rows of totals or missing values.")
+    if (width := table.find("width", "length")) in frame and (frame[width] == frame["end"] - frame["start"] + 1).all():
+        if (bad := frame["start"] < 1).any():
+            raise table.error(bad.argmax(), f"the start is 0, but {width!r} counts from 1. Correct or remove it.")
+        frame["start"] -= 1  # Bioconductor's tables include both ends
     if "strand" in frame:
         if (bad := frame["strand"].notna() & ~frame["strand"].isin(_STRANDS)).any():
             raise table.error(bad.argmax(), f"the strand is {frame['strand'][bad.argmax()]!r}. Give '+', '-' or '.'.")
@@ -191,7 +198,8 @@ def _read_bed(path: StrPath) -> pd.DataFrame:
     return _named(frame, table.error)
 
 
-def _roles_by_position(table: Table) -> dict[str, str]:
+def roles_by_position(table: Table) -> dict[str, str]:
+    """Say which column of a BED file holds what."""
     head = table.head()
 
     def holds(at: int, pattern: str) -> bool:
@@ -214,6 +222,9 @@ def _named(frame: pd.DataFrame, error: Callable[[int, str], ValueError]) -> pd.D
         raise error(
             int(bad.argmax()), f"the end, {end}, must exceed the start, {start}: regions are 0-based, half-open."
         )
+    codes, found = pd.factorize(frame["chrom"])
+    merged, chroms = pd.factorize(pd.Index(map(chrom_name, found)))
+    frame["chrom"] = pd.Categorical.from_codes(merged[codes], chroms)
     if not pd.api.types.is_numeric_dtype(frame.index):
         names = frame.index
     elif "name" in frame and frame["name"].is_unique and not (frame["name"].isna() | (frame["name"] == ".")).any():
@@ -226,8 +237,4 @@ def _named(frame: pd.DataFrame, error: Callable[[int, str], ValueError]) -> pd.D
 
 def unique_names(names: Iterable[object]) -> pd.Index:
     """Suffix repeats as anndata does: ``a``, ``a-1``, ``a-2``."""
-    index = pd.Index([str(name) for name in names], dtype=object)
-    while not index.is_unique:
-        repeat = index.to_series().groupby(level=0).cumcount().to_numpy()
-        index = index.where(repeat == 0, index + "-" + repeat.astype(str).astype(object))
-    return index
+    return make_index_unique(pd.Index([str(name) for name in names], dtype=object))

@@ -39,7 +39,7 @@ def read_sheet(sheet: StrPath | pd.DataFrame, *, files: Mapping[str, Sequence[st
         columns = list(frame.columns)
     else:
         table = open_table(sheet, names=[*headers, *names])
-        source, folder, columns = str(sheet), Path(sheet).parent, table.columns
+        source, folder, columns = str(sheet), table.path.parent, table.columns
 
     def find(options: Sequence[str]) -> str | None:
         return next((c for option in options for c in columns if name_key(c) == name_key(option)), None)

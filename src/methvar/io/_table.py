@@ -13,7 +13,7 @@ from .._data import Data, Mask, feature_mask, get_counts, modality
 from .._files import StrPath
 from .._logging import logger
 from ..core.counts import Tile
-from ._layout import ROW_NAMES, name_key
+from ._layout import ROW_NAMES, TOTALS, name_key
 from ._matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
 from ._regions import COORDINATES
 from ._sheet import storable
@@ -86,6 +86,9 @@ def read_table(
             f"the methylated count, {row['mc']}, exceeds the total, {row['cov']}. `cov` must name methylated plus "
             "unmethylated counts; are the columns swapped?",
         )
+    last = frame.iloc[-1]
+    if {last["feature"].lower(), last["cell"].lower()} & set(TOTALS) and 2 * int(last["cov"]) == frame["cov"].sum():
+        raise table.error(len(frame) - 1, "this is a row of totals. Remove it.")
     layers = _layers(table, frame, extras)
     obs, var = _annotations(frame, extras)
     if coordinates is not None:

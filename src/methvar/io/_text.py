@@ -28,6 +28,8 @@ for annotations: numbers, booleans or categories, whichever loses nothing, with 
 """
 
 _NUMERIC = {"count": pl.Int32, "position": pl.Int64, "number": pl.Float64}
+THOUSANDS = r"^\s*[1-9]\d{0,2}[.,]000\s*$"
+"""A whole number that is two in one country and two thousand in another."""
 _SAMPLE_LINES = 200
 _RECORD, _SURPLUS = "\0record", "\0surplus"
 # What a spreadsheet would run as a formula, or a reader skip as a comment. A strand or a signed number is harmless.
@@ -100,7 +102,7 @@ class Table:
 
     def _parser(self, name: str, kind: Kind) -> pl.Expr:
         if kind not in _NUMERIC:
-            return _column(name).cast(pl.Categorical(pl.Categories.random()))
+            return _column(name).cast(category())
         parse = partial(_numbers, kind=kind, decimal_comma=self._layout.separator == ";")
         return _column(name).map_batches(parse, _NUMERIC[kind], is_elementwise=True)
 
@@ -119,8 +121,8 @@ class Table:
     def _bad_value(self, name: str, row: int, kind: Kind) -> ValueError:
         value = self.rows.select(_column(name).str.strip_chars()).slice(row, 1).collect().item()
         wanted = {
-            "count": "a whole count from 0 to 2,147,483,647, without thousands separators",
-            "position": "a whole number of at least 0, without thousands separators",
+            "count": "a whole count from 0 to 2,147,483,647, without decimals or thousands separators",
+            "position": "a whole number of at least 0, without decimals or thousands separators",
             "number": "a finite number",
         }.get(kind, "a value")
         return self.error(row, f"{name!r} is {repr(value) if value else 'empty'}. Give {wanted}, or remove the row.")
@@ -134,7 +136,7 @@ def open_table(
     `names` are column names that the header may have; they tell it from titles above it. A format with a fixed
     `layout` is read without quoting.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Check the path.")
     source: Path | bytes = path
@@ -151,7 +153,7 @@ def open_table(
     if repeated := [name for name, count in Counter(layout.columns).items() if count > 1]:
         raise ValueError(f"{path}, line {layout.skip}: the header has {listing(repeated)} more than once. Rename one.")
     for number, line in enumerate(lines[layout.skip :] if layout.has_header else [], layout.skip + 1):
-        if re.match(r"#(\d|N/A|[A-Z]+[!?])", line) and line.count(layout.separator) >= len(layout.columns) - 1:
+        if re.match(r"#(\d|N/A|[A-Z/0]+[!?])", line) and line.count(layout.separator) >= len(layout.columns) - 1:
             raise ValueError(
                 f"{path}, line {number}: '#' starts a comment, but this looks like data. Quote or delete it."
             )
@@ -248,6 +250,11 @@ def to_polars(values: pd.Series | pd.Index) -> pl.Series:
     return pl.Series([*map(str, distinct.tolist()), None], dtype=pl.String).gather(codes % (len(distinct) + 1))
 
 
+def category() -> pl.Categorical:
+    """Return a categorical type with codes of its own, which start at 0."""
+    return pl.Categorical(pl.Categories.random())
+
+
 def _column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()  # pl.col would take some names for patterns
 
@@ -259,10 +266,10 @@ def _is_filled(name: str) -> pl.Expr:
 
 def _numbers(text: pl.Series, *, kind: Kind, decimal_comma: bool) -> pl.Series:
     """Parse a batch of a column, with null for anything that is not of its kind."""
-    if decimal_comma:  # in such files 1.000 may be a thousand
-        text = text.str.replace(r"^\s*[1-9]\d{0,2}[.,]000\s*$", "").str.replace(",", ".", literal=True)
-    number = text.cast(pl.Float64, strict=False)  # R writes 100000 as 1e+05
-    if number.has_nulls():
+    number = text.cast(_NUMERIC[kind], strict=False)
+    if number.has_nulls():  # padding, 3.0, or the 1e+05 that R writes
+        text = text.str.replace(",", ".", literal=True) if decimal_comma else text
+        text = text if kind == "number" else text.str.replace(THOUSANDS, "")
         number = text.str.strip_chars().cast(pl.Float64, strict=False)
     valid = number.is_finite() if kind == "number" else (number >= 0) & (number == number.floor())
     return number.set(~valid, None).cast(_NUMERIC[kind], strict=False)

@@ -1,12 +1,12 @@
 """Drop cells by their quality measures."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 
 import numpy as np
 from anndata import AnnData
 
 from .._checks import check_between
-from .._data import Data, column, modality, record, store, stored
+from .._data import Data, column, modality, mudata_defaults, record, store, stored
 from .._logging import logger
 from .._optional import require
 
@@ -99,12 +99,7 @@ def _failing(adata: AnnData, rule: str, name: str, bound: float) -> np.ndarray:
 
 
 def _keep_cells(data: Data, keep: np.ndarray, *, copy: bool) -> Data:
-    with ExitStack() as options:
-        if not isinstance(data, AnnData):
-            import mudata
-
-            if hasattr(mudata, "set_options"):  # before 0.4, a copy would take in its modalities' columns
-                options.enter_context(mudata.set_options(pull_on_update=False))
+    with nullcontext() if isinstance(data, AnnData) else mudata_defaults():
         for part in [data] if isinstance(data, AnnData) else data.mod.values():
             _wrap_stored_layers(part)
         kept = data[keep].copy()

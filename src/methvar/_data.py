@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -266,8 +267,11 @@ def keep_features(data: Data, mod: str | None, keep: np.ndarray) -> None:
             data.update()
 
 
-def mudata_defaults() -> AbstractContextManager[Any]:
+@contextmanager
+def mudata_defaults() -> Iterator[None]:
     """Make mudata 0.3 behave as later versions do: it copies no columns up from the modalities, and does not warn."""
     import mudata
 
-    return mudata.set_options(pull_on_update=False) if hasattr(mudata, "set_options") else nullcontext()
+    options = mudata.set_options(pull_on_update=False) if hasattr(mudata, "set_options") else nullcontext()
+    with options, warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # from mudata's own calls
+        yield

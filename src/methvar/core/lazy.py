@@ -20,7 +20,7 @@ class Chunks:
     """Some neighbouring chunks, with only the tasks that they need: slicing the array would carry its whole graph."""
 
     graph: dict[Any, Any]
-    keys: list[list[Any]]
+    keys: Any
 
     def load(self) -> Any:
         """Compute the chunks and join them."""
@@ -47,7 +47,7 @@ def pieces(layers: Sequence[da.Array], height: int) -> tuple[int, Iterator[tuple
     down = _runs(heights, min(height, PIECE_ENTRIES // max(widths)))
     across = _runs(widths, PIECE_ENTRIES // 4 // max(sum(heights[run]) for run in down))
     tops, lefts = (list(accumulate(sizes, initial=0)) for sizes in (heights, widths))
-    graphs = [(dict(layer.__dask_graph__()), layer.__dask_keys__()) for layer in layers]
+    graphs: list[tuple[Any, Any]] = [(dict(layer.__dask_graph__()), layer.__dask_keys__()) for layer in layers]
     found = (
         (
             tops[rows.start],

@@ -1,6 +1,5 @@
 """Count a source of cells into an AnnData or MuData in memory."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -58,7 +57,7 @@ def as_mudata(modalities: Mapping[str, AnnData], obs: pd.DataFrame) -> Data:
     """Join modalities of the same cells."""
     from mudata import MuData  # slow to import, and seldom needed
 
-    with mudata_defaults(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # mudata's own calls
+    with mudata_defaults():
         mdata = MuData(dict(modalities))
     mdata.obs = obs
     return mdata

@@ -61,10 +61,7 @@ def count_to_zarr(source: Source, features: Features, uns: Mapping[str, Any], ou
 
     shutil.rmtree(staging := work / "staging", ignore_errors=True)
     staging.mkdir()
-    with (
-        mudata_defaults() if len(modalities) > 1 else nullcontext(),
-        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
-    ):
+    with mudata_defaults() if len(modalities) > 1 else nullcontext(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Writing zarr v2|Consolidated metadata")  # notices about zarr's versions
         build(obs, modalities, [{} for _ in modalities], source.unit, uns).write_zarr(store := staging / "store")
         root = zarr.open_group(store, mode="r+", use_consolidated=False)

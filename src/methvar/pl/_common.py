@@ -62,4 +62,11 @@ def label_points(ax: Axes, x: np.ndarray, y: np.ndarray, text: Sequence[str] | n
     shown = [(a, b, name) for a, b, name in zip(x, y, text, strict=True) if np.isfinite(a + b)]
     if shown:
         texts = [ax.text(a, b, str(name), fontsize=7, parse_math=False) for a, b, name in shown]
-        adjust_text(texts, ax=ax, iter_lim=100, arrowprops={"arrowstyle": "-", "color": BLACK, "lw": 0.4})
+        adjust_text(
+            texts,
+            ax=ax,
+            iter_lim=200,
+            expand=(1.25, 1.5),
+            force_text=(0.3, 0.6),
+            arrowprops={"arrowstyle": "-", "color": BLACK, "lw": 0.4},
+        )

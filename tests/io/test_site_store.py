@@ -239,3 +239,41 @@ def test_real_allc_cells_in_two_contexts(data_dir, tmp_path, monkeypatch):
     for name in context:
         assert_same(stored[name], raw[name])
         assert len(mv.tl.variable_regions(store, context=name)) <= 5
+
+
+@pytest.mark.parametrize("held", [4, 6])
+def test_an_edited_sheet_corrects_the_annotations(sheet, tmp_path, held):
+    store = mv.io.import_calls(sheet[:held], tmp_path / "sites")
+    edited = sheet.drop(columns="age").assign(type=list("aaabbb"), plate=range(6))
+    mv.io.import_calls(edited[::-1], store, append=True)
+    obs = open_store(store).obs.sort_index()
+    assert obs["type"].tolist() == list("aaabbb")
+    assert obs["plate"].tolist() == list(range(6))
+    assert obs["age"].dropna().tolist() == sheet["age"].tolist()[:held]
+    np.testing.assert_array_equal(
+        *(mv.io.read_calls(source, window=7000).obs["cov_CG"].sort_index() for source in (store, sheet))
+    )
+    before = contents(store)
+    for files in (edited, list(sheet["path"])):
+        mv.io.import_calls(files, store)
+        assert contents(store) == before
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_another_format_is_not_taken_for_a_finished_import(store, sheet, append):
+    with pytest.raises(ValueError, match="`format`"):
+        mv.io.import_calls(sheet, store, format="methyldackel", append=append)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"groupby": [1000001.0, 1000002.0, np.nan] * 2}, ["1000001", "1000002"] * 2),
+        ({"groupby": [0.0, 1.0, 0.5] * 2, "groups": [1.0, 0.5]}, ["1", "0.5"] * 2),
+        ({"groupby": [1, "1", 2] * 2, "groups": 1}, ["1"] * 4),
+        ({"groupby": {f"c{cell}": cell // 3 for cell in range(9)}}, list("000111")),
+        ({"groupby": "type", "cells": ["c1", "c0", "c1"]}, ["L2/3", "glia"]),
+    ],
+)
+def test_ways_to_label_cells(store, options, expected):
+    assert _store_view.view_store(store, context=None, **options).groups.tolist() == expected

@@ -141,3 +141,14 @@ def test_uninformative_cells_give_an_empty_table(n_sites, counts, tmp_path):
         found = mv.tl.variable_regions(store, groupby=groupby)
         assert found.empty
         assert list(found)[:5] == ["chrom", "start", "end", "score", "qvalue"]
+
+
+@pytest.mark.parametrize(("file", "name"), [("g.gtf", "SOX2"), ("g.gtf", "E1"), ("g.bed", "Sox2")])
+def test_locus_finds_a_gene(store, tmp_path, file, name):
+    (tmp_path / "g.gtf").write_text('chr1\tx\tgene\t5001\t7000\t.\t+\t.\tgene_id "E1"; gene_name "Sox2";\n')
+    (tmp_path / "g.bed").write_text("chr1\t5000\t7000\tSox2\t0\t+\n")
+    ax = mv.pl.locus(store, name, genes=tmp_path / file, flank=0)
+    assert ax.get_xlim() == (5000, 7000)
+    plt.close(ax.figure)
+    with pytest.raises(ValueError, match=r"not among `genes` \('Sox2'"):
+        mv.pl.locus(store, "Sox3", genes=tmp_path / file)

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,8 @@ def import_calls(
         Paths, a folder, a glob or a sample sheet, as for :func:`read_calls`, or the folder that ``methscan prepare``
         wrote. The other columns of a sample sheet are kept, and can be named in ``groupby``.
     store
-        The folder to write. Nothing is overwritten, and repeating a finished import does nothing.
+        The folder to write. Calls are never overwritten: repeating a finished import only takes over what has changed
+        in the sample sheet's annotations.
     append
         Add the cells to the store, if it exists. Cells that it already has from the same, unchanged files are skipped.
     context
@@ -101,7 +102,11 @@ def import_calls(
         PrepareFolder(Path(str(files)), reader) if is_prepare_folder(files) else _Files(files, file_context, reader)
     )
     new = _new_cells(before, list(source.obs.index), source.fingerprints, append)
+    obs = _joined(before.obs, source.obs.rename(columns=str))
     if not new:
+        if not np.array_equal(obs.to_numpy(str), before.obs.to_numpy(str)):
+            commit(before, replace(before, obs=obs), before.path)
+            logger.info("Updated the cells' annotations.")
         logger.info("%s already holds these cells.", before.path)
         return before.path
 
@@ -114,7 +119,6 @@ def import_calls(
         names = source.obs.index[new]
         _check_contents(before, parts, dict(zip(names, totals, strict=True)))
         cells = [StoredCell(name, source.fingerprints[at], n) for name, at, n in zip(names, new, totals, strict=True)]
-        obs = _joined(before.obs, source.obs.iloc[new])
         commit(before, SiteStore(before.path, before.options, before.cells + cells, obs, before.parts + parts), folder)
     shutil.rmtree(work)
     return before.path
@@ -142,13 +146,14 @@ def _new_cells(store: SiteStore, names: list[str], fingerprints: list[str], appe
     held, offered = {cell.name: cell.fingerprint for cell in store.cells}, dict(zip(names, fingerprints, strict=True))
     if held and not append and held != offered:
         raise ValueError(
-            f"{store.path} already holds {len(held):,} cells, which are not exactly these files. Pass `append=True` to "
-            "add to it, or delete it or name a new store to start again."
+            f"{store.path} already holds {len(held):,} cells, which are not exactly these files, read with this "
+            "`format` and `fasta`. Pass `append=True` to add to it, or delete it or name a new store to start again."
         )
     if clashes := [name for name in names if held.get(name, offered[name]) != offered[name]]:
         raise ValueError(
-            f"{store.path} already has cells called {listing(clashes)}, from other files or from files that have since "
-            "moved or changed. Leave them out or, if they are new cells, name them in a sample sheet."
+            f"{store.path} already has cells called {listing(clashes)}, from files that differ, have moved, or were "
+            "read with another `format` or `fasta`. Leave them out or, if they are new cells, name them in a sample "
+            "sheet."
         )
     known = set(held.values())
     if repeats := [name for name in names if name not in held and offered[name] in known]:
@@ -169,10 +174,13 @@ def _check_contents(before: SiteStore, parts: list[Part], totals: dict[str, dict
 
 
 def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-    """Stack annotations so that they can still be saved where only some cells have a column."""
+    """Add new cells and columns, and let `new` correct `old`. The result can be saved even if a column has gaps."""
     if not len(old):
         return new
-    obs = pd.concat([old, new])
+    obs = pd.DataFrame(index=old.index.append(new.index.difference(old.index, sort=False)))
+    for name in dict.fromkeys([*old, *new]):
+        values = pd.concat([table[name] for table in (old, new) if name in table])
+        obs[name] = values[~values.index.duplicated(keep="last")]
     return obs.assign(
         **{name: obs[name].map(str, "ignore").astype("category") for name in obs if obs[name].dtype == object}
     )
@@ -185,7 +193,8 @@ class _Files:
         self.cells, self.obs = resolve_cells(files, file_context=file_context)
         self.reader = reader
         reader.check(self.cells)
-        self.fingerprints = [fingerprint(cell._replace(name=""), "") for cell in self.cells]
+        parsing = repr((reader.format, reader.fasta))
+        self.fingerprints = [fingerprint(cell._replace(name=""), parsing) for cell in self.cells]
 
     def write(
         self, chosen: list[int], store: SiteStore, folder: Path, n_jobs: int | None

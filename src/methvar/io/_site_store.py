@@ -1,13 +1,4 @@
-"""Read a site store: Parquet files of calls, and a manifest that lists them with their checksums.
-
-To aggregate a store as if it were files of calls::
-
-    store = open_store(path)  # store.obs, store.contexts, store.options
-    for cell_sites in store.cell_sites(contexts, unit):  # one per row of store.obs, as from Reader.read
-        ...
-
-``store.map_cells(function, contexts, unit)`` also runs `function` on them in parallel.
-"""
+"""Read a site store: Parquet files of calls, and a manifest that lists them with their checksums."""
 
 import json
 import os
@@ -129,15 +120,10 @@ class SiteStore:
             wanted &= pl.col("chrom") == chrom
         return rows.filter(wanted).select("cell", "pos", "mc", "cov").collect()
 
-    def cell_sites(self, contexts: Sequence[str], unit: Unit) -> Iterator[CellSites]:
-        """Yield every cell's sites, in the order of `obs`."""
-        for batch in self._batches(contexts):
-            yield from _batch_sites(batch, unit)
-
     def map_cells(
         self, function: Callable[[CellSites], R], contexts: Sequence[str], unit: Unit, *, n_jobs: int | None = None
     ) -> Iterator[R]:
-        """Yield `function` of `cell_sites`, computed on threads or on the workers of a dask.distributed client."""
+        """Yield `function` of each cell's sites, in the order of `obs`, from threads or dask.distributed workers."""
         work = partial(_map_batch, function, unit)
         batches = ordered_map(work, self._batches(contexts), n_jobs=n_jobs, distribute=True)
         yield from progress((result for batch in batches for result in batch), "Reading cells", total=len(self.cells))
@@ -182,7 +168,9 @@ def unfinished(path: Path) -> Path:
 def open_store(store: StrPath) -> SiteStore:
     """Read a store's manifest and check that its files are whole. Their checksums are tested as they are read."""
     if not isinstance(store, str | os.PathLike):
-        raise ValueError(f"`store` is a {type(store).__name__}. Give the folder that `methvar.io.import_calls` wrote.")
+        raise ValueError(
+            f"`store` must be the folder that `methvar.io.import_calls` wrote, not {type(store).__name__}."
+        )
     path = Path(store).expanduser().absolute()
     if not (path / MANIFEST).is_file():
         if unfinished(path).exists():

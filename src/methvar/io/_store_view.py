@@ -76,13 +76,17 @@ def view_store(
     labels = _labels(opened, groupby)
     keep = labels.notna()
     if groups is not None:
-        wanted = [str(group) for group in ([groups] if isinstance(groups, str) else groups)]
-        if groupby is None or (set(wanted) - set(labels.categories)):
-            known = listing([] if groupby is None else labels.categories, 20)
+        if groupby is None:
+            raise ValueError("`groups` chooses among the groups of `groupby`. Give that too.")
+        wanted = [_text(group) for group in np.atleast_1d(np.asarray(groups, object))]
+        if set(wanted) - set(labels.categories):
+            known = listing(labels.categories, 20)
             raise ValueError(f"`groups` is {listing(wanted)}, but the groups of `groupby` are: {known}.")
         keep &= labels.isin(wanted)
     if cells is not None:
-        keep &= names.isin(_known(opened, pd.Index([cells] if isinstance(cells, str) else list(cells)), "cells"))
+        named = pd.Index([cells] if isinstance(cells, str) else list(cells)).astype(str)
+        _check_known(opened, named, "cells")
+        keep &= names.isin(named)
     if not keep.any():
         raise ValueError("`groupby`, `groups` and `cells` leave no cell. Widen them.")
     return StoreView(opened, opened.context(context), np.flatnonzero(keep), labels[keep].remove_unused_categories())
@@ -101,8 +105,13 @@ def _labels(store: SiteStore, groupby: GroupBy) -> pd.Categorical:
             )
         values = store.obs[groupby]
     elif isinstance(groupby, pd.Series | Mapping):
-        values = pd.Series(groupby)
-        values = values.set_axis(_known(store, values.index, "groupby")).reindex(names)
+        values = pd.Series(groupby).rename(index=str)
+        # Labels of further cells are harmless, unless they may be misspelt names of cells that lack one.
+        if not names.isin(values.index).all():
+            _check_known(store, values.index, "groupby")
+        if (twice := values.index.duplicated()).any():
+            raise ValueError(f"`groupby` names {listing(values.index[twice], 4)} twice. Give each cell once.")
+        values = values.reindex(names)
     elif np.shape(groupby) == (len(names),):
         values = pd.Series(groupby)
     else:
@@ -110,18 +119,18 @@ def _labels(store: SiteStore, groupby: GroupBy) -> pd.Categorical:
             f"`groupby` must have a label for each of the store's {len(names):,} cells, or be indexed by name."
         )
     labels = pd.Categorical(values).remove_unused_categories()
-    return labels.rename_categories(
-        [f"{name:g}" if isinstance(name, float) else str(name) for name in labels.categories]
-    )
+    categories = pd.Index([_text(name) for name in labels.categories], dtype=str).unique()
+    return pd.Categorical(labels.map(_text, na_action="ignore"), categories)
 
 
-def _known(store: SiteStore, names: pd.Index, argument: str) -> pd.Index:
-    names = names.astype(str)
+def _text(label: object) -> str:
+    """Spell whole numbers alike, though missing labels turn them into floats."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _check_known(store: SiteStore, names: pd.Index, argument: str) -> None:
     if (unknown := ~names.isin(store.obs.index)).any():
         raise ValueError(
-            f"`{argument}` names cells that {store.path} lacks: {listing(names[unknown], 4)}. Use the store's names, "
+            f"`{argument}` names cells that {store.path} lacks: {listing(names[unknown].unique(), 4)}. Use the store's names, "
             f"which are {listing(store.obs.index, 4)}."
         )
-    if not names.is_unique:
-        raise ValueError(f"`{argument}` names {listing(names[names.duplicated()], 4)} twice. Give each cell once.")
-    return names

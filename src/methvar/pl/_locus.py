@@ -13,6 +13,7 @@ from .._checks import check_integer, listing
 from .._files import StrPath
 from ..core.genome import chrom_key
 from ..core.scan_tiles import Calls
+from ..io._gtf import is_annotation
 from ..io._regions import as_regions, read_regions
 from ..io._store_view import GroupBy, view_store
 from ._common import BLACK, GREY, axes, palette
@@ -45,7 +46,7 @@ def locus(
         A site store from :func:`methvar.io.import_calls`.
     region
         ``"chr1:1000-3000"``, ``("chr1", 1000, 3000)`` or a row of a table of regions, all 0-based and half-open; or the
-        name of one of `genes`.
+        name or identifier of one of `genes`, in any letter case.
     flank
         Bases to show on either side. The whole view may span up to 5 Mb.
     groupby, groups, cells, context
@@ -53,7 +54,7 @@ def locus(
     regions
         Regions to shade, such as the result of :func:`methvar.tl.variable_regions`, or a BED file.
     genes
-        A GTF file or, faster for many plots, the result of ``read_regions(gtf, kind="gene_bodies")``.
+        A GTF or BED file or, faster for many plots, the result of ``read_regions(gtf, kind="gene_bodies")``.
     ax
         The axes whose space the panels share.
 
@@ -71,7 +72,7 @@ def locus(
     check_integer("flank", flank, minimum=0)
     view = view_store(store, context=context, groupby=groupby, groups=groups, cells=cells)
     if genes is not None and not isinstance(genes, pd.DataFrame):
-        genes = read_regions(genes, kind="gene_bodies")
+        genes = read_regions(genes, kind="gene_bodies") if is_annotation(genes) else as_regions(genes)
     name, inner_start, inner_end = _coordinates(region, genes)
     chrom = view.store.spellings().get(chrom_key(name))
     if chrom is None:
@@ -130,8 +131,8 @@ def _coordinates(region: str | pd.Series | tuple[str, int, int], genes: pd.DataF
     if isinstance(region, str):
         if match := re.fullmatch(r"(.+):(\d[\d,]*)-(\d[\d,]*)", region.strip()):
             found = (match[1], *(int(number.replace(",", "")) for number in match.groups()[1:]))
-        elif genes is not None and (named := _gene_names(genes) == region).any():
-            found = tuple(genes.loc[named, ["chrom", "start", "end"]].iloc[0])
+        elif genes is not None:
+            found = _find_gene(genes, region)
     elif isinstance(region, pd.Series):
         found = tuple(region.reindex(["chrom", "start", "end"]))
     elif isinstance(region, tuple | list):
@@ -142,6 +143,14 @@ def _coordinates(region: str | pd.Series | tuple[str, int, int], genes: pd.DataF
         )
     row = as_regions(pd.DataFrame([found], columns=["chrom", "start", "end"], index=["region"])).iloc[0]
     return row["chrom"], int(row["start"]), int(row["end"])
+
+
+def _find_gene(genes: pd.DataFrame, name: str) -> tuple[object, ...]:
+    known = np.stack([_gene_names(genes), np.asarray(genes.get("gene_id", genes.index), str)])
+    for same in (known == name, np.char.lower(known) == name.lower()):
+        if same.any():
+            return tuple(genes.loc[same.any(axis=0), ["chrom", "start", "end"]].iloc[0])
+    raise ValueError(f"`region` is {name!r}, which is not among `genes` ({listing(known[0], 4)}) or like 'chr1:1-500'.")
 
 
 def _gene_names(genes: pd.DataFrame) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Methylation around a set of positions, per cell."""
 
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from .._data import record
 from .._files import StrPath
 from ..core.genome import check_shared_chroms, chrom_key
 from ..io._call_reader import CellSites
+from ..io._gtf import is_annotation
 from ..io._regions import as_regions, read_regions
 from ..io._site_store import open_store
 
@@ -79,7 +79,7 @@ def site_profile(
         )
     opened = open_store(store)
     context = opened.context(context)
-    is_gtf = not isinstance(positions, pd.DataFrame) and ".gtf" in Path(str(positions).lower()).suffixes[-2:]
+    is_gtf = not isinstance(positions, pd.DataFrame) and is_annotation(positions)
     anchor = anchor or ("start" if is_gtf else "center")
     check_choice("anchor", anchor, ["center", "start", "end"])
     regions = read_regions(positions, kind="gene_bodies") if is_gtf else as_regions(positions)

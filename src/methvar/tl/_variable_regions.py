@@ -28,7 +28,7 @@ def variable_regions(
     context: str | None = None,
     fdr: float = 0.05,
     widths: Sequence[int] = (800, 1600, 3200),
-    exclude_chroms: Iterable[str] = (),
+    exclude_chroms: str | Sequence[str] = (),
     rng: Seed = 0,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
@@ -98,7 +98,8 @@ def variable_regions(
             f"{_MOST_GROUPS} groups, and more cells than groups."
         )
     excluded = [exclude_chroms] if isinstance(exclude_chroms, str) else list(exclude_chroms)
-    chroms = [name for name in view.chroms if chrom_key(name) not in set(map(chrom_key, excluded))]
+    skipped = {chrom_key(name) for name in excluded}
+    chroms = [name for name in view.chroms if chrom_key(name) not in skipped]
     if not chroms:
         raise ValueError(f"`exclude_chroms` leaves none of {listing(view.chroms)}. Exclude fewer.")
 

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import expit, logit
 
 from .gaussian import Symmetric
 from .likelihood import BetaBinomial
 from .model import padded
 from .problem import Design, Priors, Problem
-from .summary import Moments, Summary, moments
+from .summary import Summary, moments
 from .svi import block_size, fit_svi
 from .trend import Basis
 
@@ -61,7 +60,7 @@ class Trend:
     @classmethod
     def fit(cls, summary: Summary, design: Design, basis: Basis, priors: Priors) -> "Trend":
         """Fit the scMET model to a sample of features. The global parameters settle long before the last feature."""
-        problem = Problem.of(BetaBinomial.of(summary), _steadied(summary), design, basis, priors)
+        problem = Problem.of(BetaBinomial.of(summary), moments(summary), design, basis, priors)
         fit = fit_svi(problem, max_steps=_MOST_TREND_STEPS)
         if not np.isfinite(fit.shared).all():
             raise ValueError(
@@ -107,15 +106,6 @@ class Trend:
             for part in np.concatenate(pieces, axis=-1)[..., : len(level)].swapaxes(0, 1)
         )
         return of_level, of_epsilon
-
-
-def _steadied(summary: Summary) -> Moments:
-    """Shrink each rough gamma towards the average, since a feature with one site per cell says nothing about it."""
-    level, dispersion, cells = moments(summary)
-    spare = summary.totals()[2, :, 0] - cells
-    share = spare / (spare + 10)
-    average = (share @ expit(dispersion) + 0.2) / (share.sum() + 1)
-    return Moments(level, logit(share * expit(dispersion) + (1 - share) * average), cells)
 
 
 def _trend(basis: Basis, prior: _Prior, level: Any) -> Any:

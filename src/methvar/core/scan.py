@@ -176,8 +176,8 @@ def _score(genome: _Genome, designs: np.ndarray, widths: Sequence[int], seed: in
         scores, null = np.zeros(len(bounds)), np.zeros(SCORE_STEPS)
         shuffles = np.random.default_rng([seed, span.chrom, span.start]).integers(2**62, size=len(designs))
         for fold, design in enumerate(designs):
-            own = folds == fold
-            scores[own] = bayes_factors(tiles, bounds[own], shift, design, window, shuffles[fold], null)
+            own, unpadded = folds == fold, design[np.r_[True, design[1:].any(axis=1)]]
+            scores[own] = bayes_factors(tiles, bounds[own], shift, unpadded, window, shuffles[fold], null)
         seeds = np.flatnonzero(scores)
         seeds = seeds[np.argsort(-scores[seeds], kind="stable")]
         grown, effects = grow(tiles, bounds[seeds], folds[seeds], shift, designs, window)

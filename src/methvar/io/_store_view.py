@@ -131,6 +131,6 @@ def _text(label: object) -> str:
 def _check_known(store: SiteStore, names: pd.Index, argument: str) -> None:
     if (unknown := ~names.isin(store.obs.index)).any():
         raise ValueError(
-            f"`{argument}` names cells that {store.path} lacks: {listing(names[unknown].unique(), 4)}. Use the store's names, "
-            f"which are {listing(store.obs.index, 4)}."
+            f"`{argument}` names cells that {store.path} lacks: {listing(names[unknown].unique(), 4)}. Use the "
+            f"store's names, which are {listing(store.obs.index, 4)}."
         )

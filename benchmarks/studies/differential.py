@@ -76,6 +76,7 @@ def rows(quick):
 def draw(table, path):
     figure, panels = plt.subplots(2, 2, figsize=(9, 5.2), sharex=True, layout="constrained")
     table = table[table["setting"] == "odds ratios"]
+    table = table.assign(false_share=table["false_share"].where(table["calls"] * table["runs"] >= 25))
     for (method, test, ratio), part in table.groupby(["method", "test", "odds_ratio"]):
         if test != "gamma":
             style = {"color": METHODS[method], "linestyle": (":", "-", "--")[ODDS_RATIOS.index(ratio)], "marker": "."}
@@ -85,6 +86,7 @@ def draw(table, path):
     for (row, column), ax in np.ndenumerate(panels):
         ax.set(xscale="log", ylabel=("Power", "False share of calls")[row], xlabel=("", "Cells per group")[row])
         ax.set_xticks(cells, cells.astype(str))
+        ax.minorticks_off()
         ax.set_title(("Mean", "Residual overdispersion")[column] if row == 0 else "")
         ax.spines[["top", "right"]].set_visible(False)
         if row:

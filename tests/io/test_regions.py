@@ -118,6 +118,8 @@ def test_write_bed(tmp_path):
     with pytest.raises(ValueError, match="no coordinates"):
         mv.io.write_bed(ad.AnnData(shape=(1, 1)), tmp_path / "out.bed")
     assert mv.io.read_regions(tmp_path / "out.bed").index.tolist() == ["b_c"]
+    mv.io.write_bed(var.assign(score=[7.6, 5000]), tmp_path / "out.bed")
+    assert [line.split()[4] for line in (tmp_path / "out.bed").read_text().splitlines()] == ["8", "1000"]
     mv.io.write_bed(var[:0], tmp_path / "out.bed")
     assert (tmp_path / "out.bed").read_text() == ""
 

@@ -125,7 +125,8 @@ def write_bed(data: "Data | pd.DataFrame", path: StrPath, *, mask_var: Mask = No
         An AnnData or MuData whose ``var`` has ``chrom``, ``start`` and ``end`` (0-based, half-open), or a DataFrame
         with these columns. Names come from the index or, in a table of results, the column ``feature``.
     path
-        The file to write, gzipped if it ends in ``.gz``. Scores are 0, and spaces in names become underscores.
+        The file to write, gzipped if it ends in ``.gz``. A column ``score`` is rounded into BED's 0 to 1000, and
+        spaces in names become underscores.
     mask_var
         The features to write, such as ``"highly_variable"``. By default, all.
     mod
@@ -152,9 +153,10 @@ def write_bed(data: "Data | pd.DataFrame", path: StrPath, *, mask_var: Mask = No
         regions = var_regions(adata)[feature_mask(adata, mask_var)]
         names = regions.index
     strand = regions["strand"].astype(object) if "strand" in regions else pd.Series(".", regions.index)
+    score = pd.to_numeric(regions.get("score", 0), errors="coerce")
     bed = regions[COORDINATES].assign(
         name=pd.Index(names).astype(str).str.replace(r"\s", "_", regex=True),
-        score=0,
+        score=np.clip(np.nan_to_num(score), 0, 1000).round().astype(int),
         strand=strand.where(strand.isin(["+", "-"]), "."),
     )
     write_text(bed, path, header=False)

@@ -5,7 +5,7 @@ from methvar import __version__
 project, author, release = "methvar", "The methvar developers", __version__
 copyright = f"2027, {author}"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "timings"]
 html_theme, html_title = "sphinx_book_theme", "methvar"
 default_role = "literal"
 

@@ -156,7 +156,7 @@ def get_offsets(adata: AnnData, counts: Counts, *, cell_offset: CellOffset, batc
     if batch is not None and len(batch.categories) > adata.n_obs / 2:
         raise ValueError(f"`batch_key={batch_key!r}` has under two cells per batch, which leaves no variation to see.")
     offsets = estimate_offsets(
-        counts, cell=cell and _known_levels(adata, cell), batch=None if batch is None else batch.codes
+        counts, cell=bool(cell) and _known_levels(adata, cell), batch=None if batch is None else batch.codes
     )
     if (extreme := np.abs(offsets.cell) >= LIMIT).any():
         warn(

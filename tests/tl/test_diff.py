@@ -295,6 +295,33 @@ def test_refusals_leave_the_results_alone(small, groupby, options, message):
     assert adata.uns["diff"]["params"]["groupby"] == "type"
 
 
+@pytest.mark.parametrize(("groups", "expected"), [("all", ["L2/3", "Pv", "Sst"]), ({"Pv"}, ["Pv"])])
+def test_groups_may_be_all_or_any_collection(small, groups, expected):
+    adata = mv.tl.diff(small, "type", groups=groups, method="fisher", copy=True)
+    assert list(adata.uns["diff"]["groups"]) == expected
+
+
+def test_a_group_without_coverage_is_named(small):
+    adata = small.copy()
+    for layer in ("mc", "cov"):
+        adata.layers[layer][adata.obs["type"] == "Pv"] = 0
+    with pytest.warns(UserWarning, match="for 'Pv', whose features are reported as not tested"):
+        mv.tl.diff(adata, "type", method="fisher")
+    assert mv.get.diff_summary(adata)["n_tested"].tolist() == [200, 0, 200]
+    with pytest.raises(ValueError, match=r"from two donors of `obs\['donor'\]`"):
+        mv.tl.diff(adata, "type", groups="Pv", replicate_key="donor")
+
+
+def test_low_means_are_remarked_on_only_without_a_context():
+    cov = np.full((20, 30), 200)
+    adata = from_counts(np.random.default_rng(0).binomial(cov, 0.02), cov)
+    adata.obs["group"] = ["A", "B"] * 10
+    with pytest.warns(UserWarning, match="as low as those of CH"):
+        mv.tl.diff(adata, "group", method="fisher")
+    adata.var["context"] = ["CHG", "CHH"] * 15
+    mv.tl.diff(adata, "group", method="fisher")  # a warning would fail the test
+
+
 def test_tables_name_what_is_missing(small):
     with pytest.raises(ValueError, match=r"Call `methvar\.tl\.diff` first"):
         mv.get.diff(small, key="other")

@@ -71,7 +71,7 @@ def heatmap(
     adata = modality(adata, mod)
     groups = None if groupby is None else labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
     if features is not None:
-        return draw_rates(adata, _named(adata, features, label_key), groups=groups, label_key=label_key, ax=ax)
+        return draw_rates(adata, named_features(adata, features, label_key), groups=groups, label_key=label_key, ax=ax)
     check_integer("n_top", n_top)
     rank_column = result_column("hvf_rank", key, "hvf")
     if key != "hvf" or rank_column in adata.var:
@@ -132,12 +132,13 @@ def draw_rates(
     return ax
 
 
-def _named(adata: AnnData, features: Sequence[str], label_key: str | None) -> np.ndarray:
+def named_features(adata: AnnData, features: Sequence[str], label_key: str | None) -> np.ndarray:
+    """Return the positions of the features that have these names or labels, in the order given."""
     text, names = feature_labels(adata, label_key), adata.var_names.to_numpy(object)
     wanted = [features] if isinstance(features, str) else features
     found = {name: np.flatnonzero((names == name) | (text == name)) for name in wanted}
     if unknown := [name for name, positions in found.items() if not len(positions)]:
-        raise ValueError(f"`features` names {listing(unknown)}, which no feature is called. Check `label_key`.")
+        raise ValueError(f"In `var`, no feature is called {listing(unknown)}. Check the spelling and `label_key`.")
     return np.array([at for positions in found.values() for at in positions], np.int64)
 
 

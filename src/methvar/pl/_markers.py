@@ -11,7 +11,7 @@ from .._checks import check_choice, check_integer
 from .._data import Data, get_counts, is_non_cg, labels, modality, stored
 from ..get._diff import diff_rows
 from ._common import BLACK, axes, feature_labels, palette
-from ._heatmap import _named, draw_rates
+from ._heatmap import draw_rates, named_features
 
 
 def feature_rates(
@@ -65,7 +65,7 @@ def feature_rates(
     shown = list(named.categories) if groups is None else [str(name) for name in np.atleast_1d(groups)]
     for name in shown or [""]:
         check_choice("groups", name, named.categories)
-    at = _named(adata, [feature], label_key)
+    at = named_features(adata, [feature], label_key)
     if len(at) > 1:
         raise ValueError(f"{feature!r} names {len(at)} features, such as {adata.var_names[at[0]]!r}. Name one of them.")
     mc, cov = (layer[:, 0] for layer in get_counts(adata).select(at).to_dense())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from pandas.api.types import is_list_like
 
 from .._checks import listing
 from .._data import labels
@@ -46,6 +47,8 @@ def comparisons(
     A group that cannot be tested is refused if it was asked for by name, and otherwise skipped with a warning.
     """
     named, reference = labels(adata, "obs", groupby, argument="groupby", allow_missing=True), str(reference)
+    if isinstance(groups, str) and groups == "all" and groups not in named.categories:  # as in scanpy
+        groups = None
     chosen = _chosen(named, groupby, groups, reference)
     if named.isna().any():
         warn(f"`obs[{groupby!r}]` is missing for {named.isna().sum():,} cells, which are left out.")
@@ -83,8 +86,9 @@ def _chosen(named: pd.Categorical, groupby: str, groups: str | Sequence[str] | N
         raise ValueError(
             f"`obs[{groupby!r}]` has a group called 'rest', so `reference` is ambiguous. Rename the group."
         )
-    wanted = [name for name in known if name != reference] if groups is None else np.atleast_1d(groups).astype(str)
-    chosen = list(dict.fromkeys(map(str, wanted)))
+    if groups is None:
+        groups = [name for name in known if name != reference]
+    chosen = list(dict.fromkeys(map(str, groups if is_list_like(groups) else [groups])))
     for argument, names in {"groups": chosen, "reference": [] if reference == "rest" else [reference]}.items():
         if unknown := [name for name in names if name not in known]:
             raise ValueError(

@@ -8,12 +8,11 @@ import numpy as np
 from anndata import AnnData
 from scipy.special import expit
 
-from .._checks import check_between, check_choice, check_integer
+from .._checks import check_between, check_choice, check_integer, listing
 from .._data import (
     CellOffset,
     Data,
     Mask,
-    context,
     feature_mask,
     get_counts,
     get_offsets,
@@ -24,7 +23,7 @@ from .._data import (
     uses_cell_offset,
     warn_if_like_ch,
 )
-from .._logging import timed
+from .._logging import timed, warn
 from ..core.diff import Options, Outcome, fisher, joint, scmet
 from ..core.diff_plan import TESTS, Source
 from ..core.problem import Priors
@@ -72,7 +71,7 @@ def diff(
     groupby
         The ``obs`` column of groups. Cells without a label are left out.
     groups
-        The groups to test; by default all.
+        The groups to test; by default, or with ``"all"``, every one.
     reference
         The group to compare each with, or ``"rest"`` for all other labelled cells.
     method
@@ -154,15 +153,12 @@ def diff(
                 outcomes[index] = outcome
         if planned.mirrored:
             outcomes[1] = outcomes[0].mirrored()
-        if all(np.isnan(outcome.results.prob).all() for outcome in outcomes):
-            raise ValueError(
-                f"No feature is covered in `min_cells={min_cells}` cells on both sides. Check `cov` and `mask_var`."
-            )
+        _check_tested(planned, outcomes, min_cells, replicate_key)
         columns = source.columns
         del source
 
     varm = _matrices(outcomes, columns, adata.n_vars, method)
-    if context(adata) is None and cell_offset is False:
+    if "context" not in adata.var and cell_offset is False:
         means = varm["reference"][:, :, 0]
         warn_if_like_ch(means[np.isfinite(means)])
     params = {
@@ -204,6 +200,18 @@ def _supported(adata: AnnData, method: str, keys: dict[str, str | None], cell_of
         if value:
             raise ValueError(f"`method={method!r}` cannot allow for `{name}`. Use the default method, 'joint'.")
     return method != "fisher" and uses_cell_offset(adata, cell_offset)
+
+
+def _check_tested(planned: Comparisons, outcomes: list[Outcome], min_cells: int, replicate_key: str | None) -> None:
+    """Keep a comparison in which nothing could be tested from passing for one in which nothing differs."""
+    untested = [np.isnan(outcome.results.prob).all() for outcome in outcomes]
+    donors = "" if replicate_key is None else f", from two donors of `obs[{replicate_key!r}]`,"
+    problem = f"No feature is covered in `min_cells={min_cells}` cells{donors} on both sides"
+    if all(untested):
+        raise ValueError(f"{problem}. Check `cov` and `mask_var`.")
+    # Groups without units have had a warning of their own.
+    if names := [name for name, units, no in zip(planned.groups, planned.units, untested, strict=True) if units and no]:
+        warn(f"{problem} for {listing(names)}, whose features are reported as not tested.")
 
 
 def _matrices(outcomes: list[Outcome], columns: np.ndarray, n_vars: int, method: str) -> dict[str, Any]:

@@ -113,6 +113,21 @@ def test_ch_is_tested_net_of_cells_levels():
     assert mv.get.diff_summary(adata).loc[0, "mean_shift"] == pytest.approx(1, abs=0.35)
 
 
+def test_a_rare_group_keeps_its_trend_where_means_are_bimodal():
+    rng = np.random.default_rng(0)
+    obs = {"group": np.repeat(["A", "B"], [600, 20])}
+    level = np.where(rng.random(3000) < 0.6, rng.normal(-4, 0.7, 3000), rng.normal(1.8, 0.8, 3000))
+    changed = np.repeat([1.5, -1.5, 0], [225, 225, 2550])
+    dispersion = rng.normal(-1.4, 1, 3000) + (obs["group"] == "B")[:, None] * changed
+    adata = planted(level, dispersion, rng.poisson(9, dispersion.shape), np.zeros(3000), obs, rng)
+    adata.var["true_epsilon_effect"] = changed
+    mv.tl.diff(adata, "group", reference="A")
+    assert abs(mv.get.diff_summary(adata).loc[0, "trend_shift"]) < 0.15
+    false_share, power = score(adata, "epsilon")
+    assert false_share <= 0.08
+    assert power >= 0.05
+
+
 def test_one_odd_cell_is_not_a_difference():
     rng = np.random.default_rng(0)
     obs, cov = {"group": np.repeat(["A", "B"], 6)}, np.full((12, 600), 40)

@@ -9,7 +9,7 @@ from scipy.special import betaln, expit, logit
 from .._parallel import ordered_map
 from .diff_curves import Curves, Trend
 from .diff_lattice import LAGS, STEP, bump, on_lattice
-from .diff_plan import Results, Unit, side_sizes, spread_sample
+from .diff_plan import Results, Unit, side_parts, side_sizes, spread_sample
 from .diff_prior import Estimate, learn_prior, probability_beyond, shift_posterior
 from .diff_units import BROAD, Contrast, consensus
 from .problem import Design, Priors
@@ -17,6 +17,7 @@ from .summary import Summary, moments
 from .trend import Basis
 
 _TREND_FEATURES, _PRIOR_FEATURES = 3072, 6144
+_LEVEL_SD_BETWEEN_SIDES = 0.7
 _WEAK_PRIORS = BROAD, bump(LAGS, 1.0)
 _NO_SHIFT = bump(LAGS, STEP / 100)[None]
 
@@ -50,7 +51,7 @@ class Joint:
         cls, units: list[Unit], summary: Summary, design: Design, cells: Cells, basis: Basis, priors: Priors, net: bool
     ) -> "Joint":
         """Learn from a sample of testable features."""
-        trends = [Trend.fit(*_dealt(units, side, summary, design), basis, priors) for side in range(2)]
+        trends = _trends(units, summary, design, basis, priors)
         pooled = [summary.pooled(unit.parts) for unit in units]
         curves = _curves(units, trends, pooled, design)
         origins = _origins(trends, design)
@@ -171,6 +172,26 @@ def _own_values(trend: Trend, pooled: list[Summary], design: Design) -> np.ndarr
     near = np.stack([logit(np.average(expit(levels), axis=0, weights=cells + 1e-9)), np.zeros(levels.shape[1])])
     near[1] = consensus([on_lattice(trend.curves(one, design, near=near)[1], 0.0) for one in pooled], trend.s_gamma)
     return near
+
+
+def _trends(units: list[Unit], summary: Summary, design: Design, basis: Basis, priors: Priors) -> list[Trend]:
+    """Fit each side's trend.
+
+    Where levels spread more than their prior allows, as those of promoters do, it makes a small side explain its zeros
+    by overdispersion, which bends that side's trend. The other side's levels then say where each feature lies.
+    """
+    levels = np.column_stack([moments(summary.pooled(side_parts(units, side))).level for side in range(2)])
+    w_mu = np.linalg.lstsq(design.mean, levels)[0]
+    departures = levels - design.mean @ w_mu
+    spread = float(np.sqrt(max(departures.prod(axis=1).mean(), 0)))  # the sides' errors are independent, and cancel
+    if spread <= priors.s_mu:
+        return [Trend.fit(*_dealt(units, side, summary, design), basis, priors) for side in range(2)]
+    trends, narrow = [], replace(priors, s_mu=_LEVEL_SD_BETWEEN_SIDES)
+    for side in range(2):
+        guided = design._replace(mean=np.column_stack([design.mean, departures[:, 1 - side] / spread]))
+        trend = Trend.fit(*_dealt(units, side, summary, guided), basis, narrow)
+        trends.append(replace(trend, weights=np.delete(trend.weights, len(w_mu)), s_mu=spread))
+    return trends
 
 
 def _dealt(units: list[Unit], side: int, summary: Summary, design: Design) -> tuple[Summary, Design]:

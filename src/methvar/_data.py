@@ -120,8 +120,11 @@ def column(adata: AnnData, axis: str, name: str, *, argument: str | None = None)
 
 
 def labels(adata: AnnData, axis: str, name: str, *, argument: str, allow_missing: bool = False) -> pd.Categorical:
-    """Return a column as a categorical of strings without unused categories; missing labels have code -1."""
+    """Return a column as a categorical of the strings in use; missing and blank labels have code -1."""
     values = pd.Categorical(column(adata, axis, name, argument=argument)).remove_unused_categories()
+    values = values.remove_categories([label for label in values.categories if not str(label).strip()])
+    if values.categories.dtype.kind == "f" and (values.categories % 1 == 0).all():  # integers that a NaN made floats
+        values = values.rename_categories([int(label) for label in values.categories])
     if not allow_missing and values.isna().any():
         unlabelled = getattr(adata, f"{axis}_names")[values.isna()]
         raise ValueError(

@@ -272,7 +272,7 @@ def test_table_is_a_ranked_marker_list_that_follows_subsetting(small):
 def test_unlabelled_cells_and_tiny_groups_are_left_out_with_a_warning(small):
     adata = small.copy()
     adata.obs["code"] = np.r_[np.nan, np.nan, 7, [1] * 57, [2] * 60]
-    with pytest.warns(UserWarning, match="missing for 2 cells|'7.0' has 1 cell,") as caught:
+    with pytest.warns(UserWarning, match="missing for 2 cells|'7' has 1 cell,") as caught:
         mv.tl.diff(adata, "code", method="fisher")
     assert len(caught) == 2
     summary = mv.get.diff_summary(adata)

@@ -11,7 +11,7 @@ import numpy as np
 from dask.optimization import cull
 from scipy import sparse
 
-PIECE_ENTRIES = 2**24
+PIECE_ENTRIES = 2**23
 """Small chunks are joined up to this size."""
 
 
@@ -45,7 +45,7 @@ def pieces(layers: Sequence[da.Array], height: int) -> tuple[int, Iterator[tuple
     """Count the pieces, and yield each one's first row and column with its chunks. They aim at `height` rows."""
     heights, widths = layers[0].chunks
     down = _runs(heights, min(height, PIECE_ENTRIES // max(widths)))
-    across = _runs(widths, PIECE_ENTRIES // 4 // max(sum(heights[run]) for run in down))
+    across = _runs(widths, PIECE_ENTRIES // 2 // max(sum(heights[run]) for run in down))
     tops, lefts = (list(accumulate(sizes, initial=0)) for sizes in (heights, widths))
     graphs: list[tuple[Any, Any]] = [(dict(layer.__dask_graph__()), layer.__dask_keys__()) for layer in layers]
     found = (

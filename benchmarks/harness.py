@@ -9,8 +9,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 
+import matplotlib.pyplot as plt
+import numpy as np
 import psutil
 
 SIZES = ("small", "usual", "large")
@@ -54,6 +57,13 @@ def load_cases():
 def command(*arguments):
     """Run the methvar command line in a new process."""
     subprocess.run([sys.executable, "-m", "methvar", *map(str, arguments)], check=True, capture_output=True)
+
+
+def render(axes):
+    """Draw the figure of one or several axes to a PNG in memory, and close it."""
+    figure = np.ravel(axes)[0].figure
+    figure.savefig(BytesIO(), format="png")
+    plt.close(figure)
 
 
 def seconds(function):

@@ -1,16 +1,14 @@
 """Differential tests, their tables and their plots."""
 
-import io
 from functools import partial
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 
 import methvar as mv
 
-from ..harness import Job, case
+from ..harness import Job, case, render
 from .fit import SHAPES, counts, described
 
 FEATURES = {"small": 300, "usual": 20_000, "large": 200_000}
@@ -83,12 +81,7 @@ def _table(function, size, folder):
 
 def _plot(function, arguments, size, folder):
     adata = tested(size)
-
-    def run():
-        getattr(mv.pl, function)(adata, *arguments).figure.savefig(io.BytesIO(), format="png")
-        plt.close("all")
-
-    return Job(described(adata), run)
+    return Job(described(adata), lambda: render(getattr(mv.pl, function)(adata, *arguments)))
 
 
 for name in ("diff", "diff_summary"):

@@ -1,16 +1,14 @@
 """The embedding, RNA variability, and their plots and simulators."""
 
 import importlib.util
-import io
 
-import matplotlib.pyplot as plt
 import numpy as np
 from anndata import AnnData
 from scipy import optimize, stats
 
 import methvar as mv
 
-from ..harness import Job, case
+from ..harness import Job, case, render
 from ..studies.embedding import mofa
 
 CELLS_AND_FEATURES = {"small": (200, 1000), "usual": (3069, 4000), "large": (30_690, 4000)}
@@ -27,14 +25,6 @@ def multiome(size):
 
 def described(shape, columns="features"):
     return f"{shape[0]:,} cells x {shape[1]:,} {columns}"
-
-
-def rendered(draw):
-    def run():
-        np.ravel(draw())[0].figure.savefig(io.BytesIO(), format="png")
-        plt.close("all")
-
-    return run
 
 
 @case("tl.embed")
@@ -100,7 +90,7 @@ def rna_link(size, folder):
 def variance_explained(size, folder):
     adata = cell_types(CELLS_AND_FEATURES[size][0], 300)
     mv.tl.embed(adata)
-    return Job(described(adata.shape), rendered(lambda: mv.pl.variance_explained(adata)))
+    return Job(described(adata.shape), lambda: render(mv.pl.variance_explained(adata)))
 
 
 @case("pl.rna_link")
@@ -108,15 +98,13 @@ def plot_rna_link(size, folder):
     mdata = mv.datasets.simulate_rna(100, {"small": 1000, "usual": 14_000, "large": 140_000}[size], rng=603)
     mv.tl.fit(mdata, mod="met")
     mv.tl.rna_variability(mdata, mod="rna")
-    return Job(described(mdata["rna"].shape, "genes"), rendered(lambda: mv.pl.rna_link(mdata)))
+    return Job(described(mdata["rna"].shape, "genes"), lambda: render(mv.pl.rna_link(mdata)))
 
 
 @case("pl.rna_gene")
 def plot_rna_gene(size, folder):
     mdata = multiome(size)
-    return Job(
-        described(mdata["rna"].shape, "genes"), rendered(lambda: mv.pl.rna_gene(mdata, "Gene7", groupby="stage"))
-    )
+    return Job(described(mdata["rna"].shape, "genes"), lambda: render(mv.pl.rna_gene(mdata, "Gene7", groupby="stage")))
 
 
 @case("datasets.simulate_cell_types")

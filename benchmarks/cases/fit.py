@@ -1,16 +1,14 @@
 """The filter, the fit, selection and their plots."""
 
-import io
 from functools import partial
 
-import matplotlib.pyplot as plt
 import numpy as np
 from anndata import AnnData, read_h5ad
 from scipy.special import betaln
 
 import methvar as mv
 
-from ..harness import Job, case, command
+from ..harness import Job, case, command, render
 
 SHAPES = {"small": (50, 300), "usual": (3069, 82_308), "large": (30_690, 82_308)}
 # For steps whose cost follows the features alone.
@@ -106,12 +104,6 @@ on_counts("pp.rates", MODEST_SHAPES, lambda adata: mv.pp.rates(adata))
 on_counts("tl.hvf, normdisp", SHAPES, lambda adata: mv.tl.hvf(adata, flavor="normdisp"))
 
 
-def drawn(plot, adata):
-    ax = getattr(mv.pl, plot)(adata)
-    ax.figure.savefig(io.BytesIO())
-    plt.close(ax.figure)
-
-
 def on_results(name, run):
     @case(name)
     def _(size, folder):
@@ -137,7 +129,7 @@ for plot in (
     "convergence",
     "estimated_vs_true",
 ):
-    on_results(f"pl.{plot}", partial(drawn, plot))
+    on_results(f"pl.{plot}", lambda adata, plot=plot: render(getattr(mv.pl, plot)(adata)))
 
 
 @case("datasets.simulate")

@@ -1,20 +1,18 @@
 """m6A peaks: counting, annotation, clustering and plots."""
 
-import io
 import shutil
 import struct
 import subprocess
 import warnings
 from functools import partial
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
 
 import methvar as mv
 
-from ..harness import Job, case, command
+from ..harness import Job, case, command, render
 
 PEAKS = {"small": 3_000, "usual": 31_735, "large": 317_350}
 MILLION_READS = {"small": 1, "usual": 4, "large": 40}
@@ -192,12 +190,7 @@ def get_peak_clusters(size, folder):
 
 def plot(name, size, folder):
     adata = clustered(size)
-
-    def run():
-        getattr(mv.pl, name)(adata).figure.savefig(io.BytesIO())
-        plt.close("all")
-
-    return Job(described(size), run)
+    return Job(described(size), lambda: render(getattr(mv.pl, name)(adata)))
 
 
 for name in ("peak_degrees", "peak_bic", "metagene"):

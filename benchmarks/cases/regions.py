@@ -3,16 +3,14 @@
 import shutil
 import subprocess
 import tempfile
-from io import BytesIO
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
 
 import methvar as mv
 from tests.planted import plant
 
-from ..harness import Job, case
+from ..harness import Job, case, render
 
 # Cells, and the length of each of two chromosomes.
 SHAPES = {"small": (30, 2_000_000), "usual": (150, 30_000_000), "large": (750, 60_000_000)}
@@ -64,11 +62,6 @@ def inputs(size, folder):
 
 def beside_methscan(size, name, function):
     return (f"MethSCAn {name}", in_scratch(function)) if size == "usual" and shutil.which("methscan") else ()
-
-
-def drawn(ax):
-    ax.figure.savefig(BytesIO(), format="png")
-    plt.close(ax.figure)
 
 
 def spaced_regions(size, width):
@@ -127,13 +120,13 @@ def site_profile(size, folder):
 def plot_site_profile(size, folder):
     _, store, truth, _ = inputs(size, folder)
     profile = mv.tl.site_profile(store, truth)
-    return Job(f"{profile.n_obs} cells", lambda: drawn(mv.pl.site_profile(profile, groupby="type")))
+    return Job(f"{profile.n_obs} cells", lambda: render(mv.pl.site_profile(profile, groupby="type")))
 
 
 @case("pl.locus")
 def locus(size, folder):
     _, store, truth, text = inputs(size, folder)
-    return Job(text, lambda: drawn(mv.pl.locus(store, truth.iloc[3], groupby="type", regions=truth)))
+    return Job(text, lambda: render(mv.pl.locus(store, truth.iloc[3], groupby="type", regions=truth)))
 
 
 @case("io.write_bedgraph")

@@ -1,18 +1,16 @@
 """Tables, regions, other tools' matrices, quality control and feature annotation."""
 
 import gzip
-import io
 import warnings
 
 import anndata as ad
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
 
 import methvar as mv
 
-from ..harness import Job, case
+from ..harness import Job, case, render
 
 SCALE = {"small": 0.02, "usual": 1, "large": 10}
 
@@ -288,20 +286,15 @@ def nearest_gene(size, folder):
     return Job(text, lambda: mv.pp.nearest_gene(adata, path), "pandas, reading only", lambda: pandas_genes(path))
 
 
-def rendered(ax):
-    ax.figure.savefig(io.BytesIO(), format="png")
-    plt.close(ax.figure)
-
-
 @case("pl.qc")
 def plot_qc(size, folder):
     adata = counts(scaled(5_000, size), 500)
     mv.pp.qc(adata)
-    return Job(described(adata), lambda: rendered(mv.pl.qc(adata, groupby="plate")))
+    return Job(described(adata), lambda: render(mv.pl.qc(adata, groupby="plate")))
 
 
 @case("pl.heatmap")
 def heatmap(size, folder):
     adata = counts(scaled(1_000, size), 25_000)
     adata.var["hvf_rank"] = np.random.default_rng(3).permutation(adata.n_vars) + 1
-    return Job(described(adata), lambda: rendered(mv.pl.heatmap(adata, groupby="plate")))
+    return Job(described(adata), lambda: render(mv.pl.heatmap(adata, groupby="plate")))

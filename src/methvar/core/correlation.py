@@ -3,10 +3,10 @@
 from functools import partial
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy.special import betainc, gammaincc
 
+from .._compile import compiled
 from .counts import Counts, Tile
 from .embedding import picked
 from .expression import Expression
@@ -66,7 +66,7 @@ def _tile_sums(
     return tile.cols, sums.T
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _add_sums(mc: np.ndarray, cov: np.ndarray, values: np.ndarray, centres: np.ndarray, sums: np.ndarray) -> None:
     for row in range(cov.shape[0]):
         for col in range(cov.shape[1]):

@@ -7,10 +7,10 @@ from itertools import product
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-import numba
 import numpy as np
 from scipy import sparse
 
+from .._compile import compiled
 from .._logging import progress
 from .._optional import require
 from .._parallel import ordered_map
@@ -161,7 +161,7 @@ def _sliceable(matrix: Any) -> Any:
     return matrix
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _scatter(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, first: int, out: np.ndarray) -> None:
     for line in range(out.shape[0]):
         start, stop = indptr[line], indptr[line + 1]

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
+from .._compile import compiled
 from .diff_curves import NODES, Curves
 
 STEP = 0.1
@@ -36,7 +36,7 @@ def on_lattice(curves: Curves, origin: np.ndarray | float) -> np.ndarray:
     return result
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _deposit(centre: np.ndarray, scale: np.ndarray, values: np.ndarray, nodes: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         parts, y = int(np.ceil(1 / scale[row])), values[row]
@@ -80,7 +80,7 @@ def difference(first: np.ndarray, second: np.ndarray, centre: np.ndarray, sd: fl
     return result
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _correlate(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
     size = first.shape[1]
     for row in range(len(out)):

@@ -2,17 +2,18 @@
 
 from math import exp, lgamma
 
-import numba
 import numpy as np
 
+from .._compile import compiled
 
-@numba.njit(nogil=True, cache=True)
+
+@compiled()
 def _log_probability(k: int, size: int, hits: int, misses: int) -> float:
     """Return the log hypergeometric probability of `k` hits in `size` draws, up to a constant."""
     return -lgamma(k + 1) - lgamma(hits - k + 1) - lgamma(size - k + 1) - lgamma(misses - size + k + 1)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _upper_tail(limit: float, first: int, size: int, hits: int, misses: int) -> float:
     """Sum, from `first` at or above the mode, the probabilities that are at most `limit`, in units of that."""
     last = min(size, hits)
@@ -32,7 +33,7 @@ def _upper_tail(limit: float, first: int, size: int, hits: int, misses: int) -> 
     return total
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def fisher_exact(mc: np.ndarray, cov: np.ndarray) -> np.ndarray:
     """Return two-sided p-values from methylated and total counts, each tables x 2."""
     result = np.empty(len(mc))

@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from .._compile import compiled
 from .counts import Counts, Tile
 
 
@@ -47,7 +47,7 @@ def _tile_margins(min_cov: int, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
     return sums
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _add_margins(mc: np.ndarray, cov: np.ndarray, raw: np.ndarray, by_feature: np.ndarray, by_cell: np.ndarray) -> None:
     # Short loops that each touch few arrays are the ones that the compiler vectorises.
     for row in range(cov.shape[0]):

@@ -2,8 +2,9 @@
 
 from functools import cache
 
-import numba
 import numpy as np
+
+from .._compile import compiled
 
 _STRIP = 128
 
@@ -44,7 +45,7 @@ def invert_and_solve(packed: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return solved
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+@compiled(error_model="numpy", fastmath={"contract"})
 def _sweep(
     packed: np.ndarray,
     vectors: np.ndarray,

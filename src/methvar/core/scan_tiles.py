@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy.ndimage import uniform_filter1d
+
+from .._compile import compiled
 
 TILE = 200
 # Sites of one tile mostly come from one read, so n of them count as n / (1 + (n - 1) * this).
@@ -87,7 +88,7 @@ def _mean_bin(mean: np.ndarray) -> np.ndarray:
     return np.minimum((mean * _MEAN_BINS).astype(np.uint8), _MEAN_BINS - 1)
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _bin(
     cells: np.ndarray, pos: np.ndarray, is_methylated: np.ndarray, origin: int, n_tiles: int
 ) -> tuple[np.ndarray, ...]:
@@ -121,7 +122,7 @@ def _bin(
     return indptr, cell[:entry], weight[:entry], value[:entry], total, methylated
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _centre(tiles: Tiles, shift: np.ndarray) -> None:
     indptr, cell, weight, residual, total, mean, slope = tiles
     for tile in range(len(mean)):
@@ -134,7 +135,7 @@ def _centre(tiles: Tiles, shift: np.ndarray) -> None:
             residual[entry] -= weight[entry] * (mean[tile] + slope[tile] * (shift[cell[entry]] - included))
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _add_level_sums(tiles: Tiles, bins: np.ndarray, sums: np.ndarray) -> None:
     indptr, cell, weight, residual, total, _, _ = tiles
     for tile in range(len(bins)):

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from .._compile import compiled
 from .scan_tiles import Tiles
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=True)
+kernel = compiled(error_model="numpy", fastmath=True)
 
 # Column 0 pairs cells with their own residuals, and each further column with those of other cells.
 PAIRINGS = 32

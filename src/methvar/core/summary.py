@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from scipy.special import expit, logit
 
+from .._compile import compiled
 from .counts import Counts, Tile
 from .nodes import LADDER, Chebyshev, CountNodes, count_nodes, offset_nodes
 from .offsets import Offsets
@@ -167,7 +168,7 @@ def _add_row(sums: np.ndarray, col: int, start: int, table: np.ndarray, count: A
         sums[col, np.uint64(start) + node] += times * table[count, node]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _accumulate(
     mc: np.ndarray,
     cov: np.ndarray,

@@ -11,6 +11,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
+from .._compile import compiled
 from .._optional import require
 from ..core.peak_reads import Segments
 from ._blocks import Axis
@@ -98,7 +99,7 @@ def _name_hash(data: np.ndarray, start: int, end: int) -> int:
     return value ^ value >> 32
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _walk(
     data: np.ndarray, at: int, origins: np.ndarray, min_mapq: int, n_seen: int, out: np.ndarray
 ) -> tuple[int, int, int]:

@@ -1,6 +1,7 @@
 """Checks of arguments, with one wording for their errors."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -32,3 +33,15 @@ def check_between(name: str, value: Any, low: float, high: float = float("inf"),
     if not isinstance(value, Real) or not (low <= float(value) <= high if closed else low < float(value) < high):
         interval = f"[{low:g}, {high:g}]" if closed else f"({low:g}, {high:g})"
         raise ValueError(f"`{name}` is {value!r}; give a number in {interval}.")
+
+
+def check_unused(function: Callable, reason: str, **given: Any) -> None:
+    """Refuse those of these options of `function` that differ from their defaults, since they would have no effect.
+
+    `reason` completes the sentence "`option` has no effect ...".
+    """
+    parameters = inspect.signature(function).parameters
+    for name, value in given.items():
+        default = parameters[name].default
+        if value is not default and not (isinstance(value, str | Real) and value == default):
+            raise ValueError(f"`{name}` has no effect {reason}. Leave it out.")

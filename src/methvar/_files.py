@@ -10,10 +10,15 @@ from typing import TypeAlias
 StrPath: TypeAlias = str | PathLike[str]
 
 
+def as_path(path: StrPath) -> Path:
+    """Return a user's path with ``~`` expanded."""
+    return Path(path).expanduser()
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path with the same file name, and move it onto `path` if the block succeeds."""
-    path = Path(path)
+    path = as_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".methvar-") as scratch:
         yield Path(scratch, path.name)

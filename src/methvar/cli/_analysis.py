@@ -36,7 +36,7 @@ def analyse(adata: AnnData, options: Analysis) -> None:
         if (value := getattr(options, name)) not in (None, "leiden"):
             column(adata, "obs", value, argument=f"--{name.replace('_', '-')}")
     pp.qc(adata)
-    min_cov = (recorded_min_cov(adata) or 3) if options.min_cov is None else options.min_cov
+    min_cov = (recorded_min_cov(adata) or 1) if options.min_cov is None else options.min_cov
     bounds: dict[str, Any] = {"min_mean": options.min_mean, "max_mean": options.max_mean}
     pp.filter(adata, min_cov=min_cov, min_cells=options.min_cells, **bounds, subset=False)
     model: dict[str, Any] = {"covariates": options.covariates, "trend_key": options.trend_key}

@@ -21,7 +21,7 @@ from ..core.margins import margins
 def filter(
     adata: Data,
     *,
-    min_cov: int = 3,
+    min_cov: int = 1,
     min_cells: int | None = None,
     min_mean: float | None = None,
     max_mean: float | None = None,

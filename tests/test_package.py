@@ -1,7 +1,9 @@
 import inspect
 import pkgutil
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -37,3 +39,15 @@ def test_a_missing_extra_names_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pysam", None)
     with pytest.raises(ImportError, match=r"pip install 'methvar\[bam\]'"):
         require("pysam", extra="bam")
+
+
+def test_nothing_needs_a_writable_install_or_home(tmp_path):
+    package = shutil.copytree(Path(mv.__file__).parent, tmp_path / "methvar", ignore=shutil.ignore_patterns("__py*"))
+    # A file in the place of each cache folder stops root too, which permissions would not.
+    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    nowhere = str(package / "__pycache__/home")
+    environment = {"PYTHONPATH": str(tmp_path), "HOME": nowhere, "XDG_CACHE_HOME": nowhere}
+    script = "import methvar as mv; a = mv.datasets.simulate(); mv.pp.qc(a); print(mv.__file__, a.var['n_cells'].max())"
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False)
+    assert done.stdout.startswith(str(package)), done.stderr

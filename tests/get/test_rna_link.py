@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from containers import LAYOUTS, as_mudata, from_counts, with_layout
+from neurons import simulate_neurons
 from scipy import sparse
 
 import methvar as mv
@@ -57,6 +58,64 @@ def test_layouts_agree(mdata, layout):
         layout, np.float32
     )(rna.X)
     pd.testing.assert_frame_equal(mv.get.rna_link(with_layout(mdata["met"], layout), rna=rna), mv.get.rna_link(mdata))
+
+
+@pytest.mark.parametrize("sites", [50, 300])
+def test_non_cg_links_are_net_of_the_cells_level(sites):
+    met, rna = simulate_neurons(sites=sites)
+    raw, net = (
+        mv.get.rna_link(met, rna=rna, cell_offset=option).query("fdr < 0.05")["gene"] for option in (False, None)
+    )
+    assert len(raw) > 600
+    assert met.var["linked"][net].mean() > 0.9
+    # As many are found as in cells that all have one level.
+    even, rna = simulate_neurons(sites=sites, level_gap=0)
+    found = mv.get.rna_link(even, rna=rna, cell_offset=False).query("fdr < 0.05")["gene"]
+    assert met.var["linked"][net].sum() > 0.8 * even.var["linked"][found].sum() > 30
+
+
+@pytest.mark.parametrize("layout", ["dense", "csc", "dask"])
+def test_given_levels_divide_low_rates(layout):
+    met, rna = simulate_neurons(60, 30, 10)
+    met.obs["level"] = np.where(met.obs["type"] == "high", 0.0005, 0.0002)
+    met.layers["cov"] = cov = 100 * met.layers["cov"]
+    met.layers["mc"][:, 0], met.layers["mc"][:, 1] = 0, cov[:, 1]
+    rna.X = np.log1p(rna.X)
+    table = mv.get.rna_link(with_layout(met, layout), rna=rna[7:], cell_offset="level").set_index("gene")
+    assert table["correlation"][["Gene0", "Gene1"]].isna().all()
+    for gene in range(2, 30, 5):
+        ratio = met.layers["mc"][:, gene] / cov[:, gene] / met.obs["level"].to_numpy()
+        covariance = np.cov(ratio[7:], rna.X[7:, gene], aweights=cov[7:, gene])
+        expected = covariance[0, 1] / np.sqrt(np.diag(covariance).prod())
+        assert table["correlation"][f"Gene{gene}"] == pytest.approx(expected, abs=2e-3)
+
+
+def test_the_selection_is_that_of_the_named_fit(mdata):
+    met, rna = mdata["met"][:, :100].copy(), mdata["rna"]
+
+    def calls(**options):
+        return mv.get.rna_link(met, rna=rna, **options)["highly_variable"].sum()
+
+    mv.tl.fit(met)
+    mv.tl.hvf(met, n_top=5)
+    mv.tl.fit(met, key_added="other")
+    assert (calls(), calls(key="other")) == (5, 0)
+    mv.tl.hvf(met, n_top=9, key="other", key_added="chosen")
+    assert (calls(), calls(key="other")) == (5, 9)
+    mv.tl.hvf(met, n_top=7, key="other")
+    assert (calls(), calls(key="other")) == (0, 7)
+
+
+def test_size_factors_are_those_of_the_named_result_and_layer(mdata):
+    met, rna = mdata["met"], mdata["rna"][:, :100].copy()
+    rna.layers["copy"], rna.obs["size"] = rna.X.copy(), np.linspace(0.2, 5, 120)
+    by_totals = mv.get.rna_link(met, rna=rna)["correlation"]
+    scaled = ad.AnnData(np.log1p(rna.X / (rna.obs[["size"]].to_numpy() / 2.6)), obs=rna.obs, var=rna.var)
+    by_size = mv.get.rna_link(met, rna=scaled)["correlation"]
+    mv.tl.rna_variability(rna, size_factor_key="size", layer="copy")
+    mv.tl.rna_variability(rna, size_factor_key="size", key_added="sized")
+    for options, expected in [({}, by_totals), ({"layer": "copy"}, by_size), ({"rna_key": "sized"}, by_size)]:
+        np.testing.assert_allclose(mv.get.rna_link(met, rna=rna, **options)["correlation"], expected, atol=1e-5)
 
 
 def test_genes_match_by_id_then_by_symbol(mdata):

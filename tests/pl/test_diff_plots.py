@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from drawn import dots, in_order
 
 import methvar as mv
+from methvar.pl._common import RED
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +21,7 @@ def test_volcano_draws_the_calls_and_labels_the_best(adata, key):
     ax, rows = mv.pl.volcano(adata, group="$5$", labels=3, key=key), mv.get.diff(adata, group="$5$", test="mu", key=key)
     higher = rows[rows["significant"] & (rows["effect"] > 0)]
     evidence = higher["prob"] if key == "diff" else -np.log10(higher["pvalue"])
-    np.testing.assert_allclose(ax.collections[2].get_offsets(), np.column_stack([higher["effect"], evidence]))
+    np.testing.assert_allclose(dots(ax, RED), in_order(np.column_stack([higher["effect"], evidence])))
     assert sum(len(cloud.get_offsets()) for cloud in ax.collections) == 150
     assert {text.get_text() for text in ax.texts} - {""} == set(rows["gene"][:3])
 

@@ -1,8 +1,10 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from drawn import dots, in_order
 
 import methvar as mv
+from methvar.pl._common import BLUE, RED
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +21,8 @@ def adata():
 def test_features_and_calls_are_drawn(adata, plot, y):
     _, ax = plt.subplots()
     assert getattr(mv.pl, plot)(adata, ax=ax) is ax
-    for drawn, rows in zip(ax.collections, ("mu > 0", "highly_variable", "lowly_variable"), strict=True):
-        np.testing.assert_allclose(drawn.get_offsets(), adata.var.query(rows)[["mu", y]])
+    for color, rows in {None: "mu > 0", RED: "highly_variable", BLUE: "lowly_variable"}.items():
+        np.testing.assert_allclose(dots(ax, color), in_order(adata.var.query(rows)[["mu", y]]))
 
 
 def test_the_trend_is_gamma_without_epsilon(adata):
@@ -44,9 +46,7 @@ def test_the_efdr_curve_passes_through_the_calls(adata):
 
 def test_diagnostics(adata):
     assert len(mv.pl.convergence(adata).lines[0].get_xdata()) == adata.uns["fit"]["n_steps"]
-    np.testing.assert_allclose(
-        mv.pl.estimated_vs_true(adata).collections[0].get_offsets(), adata.var[["true_gamma", "gamma"]]
-    )
+    np.testing.assert_allclose(dots(mv.pl.estimated_vs_true(adata)), in_order(adata.var[["true_gamma", "gamma"]]))
 
 
 @pytest.mark.parametrize(("plot", "step"), [("mean_overdispersion", "fit"), ("convergence", "fit"), ("efdr", "hvf")])

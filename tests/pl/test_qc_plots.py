@@ -2,6 +2,7 @@ import containers
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from drawn import dots, in_order
 
 import methvar as mv
 from methvar.pl import _heatmap
@@ -27,7 +28,7 @@ def test_qc_draws_the_stored_measures(adata):
     mv.pp.qc(adata)
     _, ax = plt.subplots()
     assert mv.pl.qc(adata, ax=ax) is ax
-    np.testing.assert_allclose(ax.collections[0].get_offsets(), [[6, 0.5], [11, 4 / 11], [7, 4 / 7]])
+    np.testing.assert_allclose(dots(ax), in_order([[6, 0.5], [11, 4 / 11], [7, 4 / 7]]))
     assert "1 without a value" in ax.get_title()
     grouped = mv.pl.qc(adata, groupby="plate")
     grouped.figure.canvas.draw()

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from drawn import dots
 
 import methvar as mv
+from methvar.pl._common import BLUE, GREY, RED
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,7 @@ def test_rna_link_draws_the_table(mdata):
     table = mv.get.rna_link(mdata).dropna().set_index("gene")
     named = table.index[:2].tolist()
     ax = mv.pl.rna_link(mdata, labels=named)
-    rest, both, rna_only = (np.asarray(cloud.get_offsets()) for cloud in ax.collections)
+    rest, both, rna_only = (dots(ax, color) for color in (GREY, RED, BLUE))
     drawn = np.vstack([rest, both, rna_only])
     assert sorted(map(tuple, drawn)) == sorted(zip(table["epsilon"], table["rna_epsilon"], strict=True))
     assert min(both[:, 1].min(), rna_only[:, 1].min()) >= table["rna_epsilon"].quantile(0.9)

@@ -12,7 +12,7 @@ MC = np.array([[5, 5, 1, 10, 1], [1, 0, 1, 10, 1], [2, 0, 1, 9, 1], [0, 0, 1, 10
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_rule_is_applied_and_counted(layout):
     adata = with_layout(from_counts(MC, COV), layout)
-    mv.pp.filter(adata)
+    mv.pp.filter(adata, min_cov=3)
     assert list(adata.var_names) == ["0", "3", "4"]
     assert (dense(adata.layers["cov"]) == COV[:, [0, 3, 4]]).all()
     assert adata.var["pass_filter"].tolist() == [True, False, True]
@@ -22,10 +22,17 @@ def test_each_rule_is_applied_and_counted(layout):
     assert [adata.uns["filter"][name] for name in counted] == [6, 2, 1, 1, 2]
 
 
+def test_every_entry_is_used_by_default():
+    adata = from_counts(MC, COV)
+    mv.pp.filter(adata, min_cells=1)
+    assert adata.var["n_cells"].tolist() == [4, 1, 4, 4, 4]
+    assert adata.uns["filter"]["n_entries_censored"] == 0
+
+
 def test_other_contexts_have_no_bounds_and_subset_can_be_off():
     adata = from_counts(MC, COV)
     adata.var["context"] = "GpC"
-    mv.pp.filter(adata, subset=False)
+    mv.pp.filter(adata, min_cov=3, subset=False)
     assert adata.var["pass_filter"].tolist() == [True, False, False, True, True]
 
 
@@ -39,7 +46,7 @@ def test_tools_treat_shallow_entries_as_unobserved():
 
 def test_mudata_stays_consistent():
     mdata = as_mudata(met=from_counts(MC, COV))
-    assert mv.pp.filter(mdata, mod="met", copy=True).n_vars == 3
+    assert mv.pp.filter(mdata, min_cov=3, mod="met", copy=True).n_vars == 3
     assert mdata.n_vars == 5
     with pytest.raises(ValueError, match="modalities: 'met'"):
         mv.pp.filter(mdata)

@@ -8,7 +8,10 @@ from anndata import AnnData
 from .. import get, pp, tl
 from .._checks import check_between
 from .._data import column, recorded_min_cov
+from .._inputs import what_changed
 from .._logging import logger
+from .._records import records
+from .._results import remove, remove_outdated
 from ..io._text import write_text
 from ._options import Analysis
 
@@ -19,13 +22,17 @@ H5AD, FEATURES, CELLS, DIFFERENTIAL, FIGURE = (
     "differential.tsv",
     "summary.png",
 )
-_FEWEST_TO_CLUSTER = 6
+FEWEST_TO_CLUSTER = 6
+# The default `min_cells` of `tl.diff`.
+_FEWEST_TO_COMPARE = 3
 
 
 def check(options: Analysis) -> None:
     """Refuse what can be refused before anything is read."""
     check_between("--resolution", options.resolution, 0)
     check_between("--efdr", options.efdr, 0, 1)
+    if options.n_top is not None and options.efdr != Analysis.efdr:
+        raise ValueError("`--efdr` has no effect with `--n-top`, which sets the number of calls. Leave one out.")
     if options.groupby is None and (options.replicate_key is not None or options.reference != "rest"):
         raise ValueError("`--reference` and `--replicate-key` belong to a comparison. Add `--groupby`.")
 
@@ -35,25 +42,64 @@ def analyse(adata: AnnData, options: Analysis) -> None:
     for name in ("groupby", "replicate_key", "batch_key"):
         if (value := getattr(options, name)) not in (None, "leiden"):
             column(adata, "obs", value, argument=f"--{name.replace('_', '-')}")
+    keeps_clusters = _has_users_clusters(adata)
+    if keeps_clusters and options.resolution != Analysis.resolution:
+        raise ValueError(
+            "`--resolution` has no effect, since the input has its own neighbours, clusters or UMAP, which are kept. "
+            "Leave it out, or remove `obs['leiden']`, `obsm['X_umap']` and `uns['neighbors']` from the input."
+        )
+    if not keeps_clusters:
+        _remove_clusters(adata)
     pp.qc(adata)
-    min_cov = (recorded_min_cov(adata) or 1) if options.min_cov is None else options.min_cov
+    min_cov = recorded_min_cov(adata) if options.min_cov is None else options.min_cov
     bounds: dict[str, Any] = {"min_mean": options.min_mean, "max_mean": options.max_mean}
     pp.filter(adata, min_cov=min_cov, min_cells=options.min_cells, **bounds, subset=False)
     model: dict[str, Any] = {"covariates": options.covariates, "trend_key": options.trend_key}
     tl.fit(adata, **model, batch_key=options.batch_key)
     tl.hvf(adata, efdr=options.efdr, n_top=options.n_top)
-    if "leiden" in adata.obs or "X_umap" in adata.obsm or "neighbors" in adata.uns:
+    if keeps_clusters:
         logger.info("Not clustered: the input has its own neighbours, clusters or UMAP, which are kept")
-    elif min(adata.n_obs, adata.var["informative"].sum()) < _FEWEST_TO_CLUSTER:
-        logger.info("Not clustered: that takes %d cells and as many features", _FEWEST_TO_CLUSTER)
+    elif min(adata.n_obs, adata.var["informative"].sum()) < FEWEST_TO_CLUSTER:
+        logger.info("Not clustered: that takes %d cells and as many features", FEWEST_TO_CLUSTER)
     else:
         from ._clusters import cluster
 
         tl.embed(adata, batch_key=options.batch_key)
         cluster(adata, options.resolution)
-    if options.groupby is not None:
+    remove_outdated(adata)
+    if _compares(adata, options):
         sides: dict[str, Any] = {"reference": options.reference, "replicate_key": options.replicate_key}
         tl.diff(adata, options.groupby, **sides, **model, batch_key=options.batch_key)
+    elif options.groupby is not None:
+        logger.warning("Not compared: there are fewer than two clusters of %d cells", _FEWEST_TO_COMPARE)
+
+
+def _has_users_clusters(adata: AnnData) -> bool:
+    """Tell whether the input has clusters that no run made, or whose labels were edited since."""
+    if "leiden" not in adata.obs and "X_umap" not in adata.obsm and "neighbors" not in adata.uns:
+        return False
+    made = records(adata).get("cluster")
+    return made is None or what_changed(adata, made) is not None
+
+
+def _remove_clusters(adata: AnnData) -> None:
+    if "cluster" not in records(adata):
+        return
+    remove(adata, "cluster", "the cells are clustered anew")
+    for slot, names in {
+        "obs": ["leiden"],
+        "uns": ["leiden", "neighbors"],
+        "obsp": ["distances", "connectivities"],
+    }.items():
+        for name in set(names) & set(getattr(adata, slot)):
+            del getattr(adata, slot)[name]
+
+
+def _compares(adata: AnnData, options: Analysis) -> bool:
+    """Tell whether there are groups to compare. The clusters may turn out to be too few, which is no error."""
+    if options.groupby != "leiden":
+        return options.groupby is not None
+    return "leiden" in adata.obs and (adata.obs["leiden"].value_counts() >= _FEWEST_TO_COMPARE).sum() > 1
 
 
 def write(adata: AnnData, options: Analysis, folder: Path) -> None:
@@ -62,7 +108,8 @@ def write(adata: AnnData, options: Analysis, folder: Path) -> None:
 
     write_text(get.features(adata), folder / FEATURES)
     write_text(adata.obs.rename(columns={"cell": "obs_cell"}).rename_axis("cell").reset_index(), folder / CELLS)
-    if options.groupby is not None:
+    groupby = options.groupby if _compares(adata, options) else None
+    if groupby is not None:
         write_text(get.diff(adata), folder / DIFFERENTIAL)
-    summary_figure(adata, options.groupby, folder / FIGURE)
+    summary_figure(adata, groupby, folder / FIGURE)
     adata.write_h5ad(folder / H5AD)

@@ -4,35 +4,64 @@ import random
 
 import igraph
 import numpy as np
+import pandas as pd
 import scanpy as sc
 from anndata import AnnData
 from scipy import sparse
 
-from .._logging import timed
+from .._inputs import inputs_of
+from .._logging import logger, timed
+from .._results import Result, store
+from ._analysis import FEWEST_TO_CLUSTER
+
+# Cells closer than this share of the embedding's spread lie at one point.
+_RESOLVED = 1e-4
 
 
 def cluster(adata: AnnData, resolution: float) -> None:
     """Write scanpy's usual slots. The UMAP is igraph's, since umap-learn takes half a minute to compile."""
     # Cells without counts all lie at the origin, where they would form a cluster of their own.
-    placed = adata.obs["embed_reliability"].to_numpy() > 0
-    embedding = adata.obsm["X_methvar"][placed]
+    placed = np.flatnonzero(adata.obs["embed_reliability"].to_numpy() > 0)
+    embedding = np.asarray(adata.obsm["X_methvar"][placed], float)
+    # So would shallow cells that happen to have the same calls; each such set enters as one point.
+    grain = _RESOLVED * (embedding.std() or 1)
+    _, first, point_of = np.unique(np.round(embedding / grain), axis=0, return_index=True, return_inverse=True)
+    if len(first) < FEWEST_TO_CLUSTER:
+        logger.info("Not clustered: that takes %d cells that differ, and there are %d", FEWEST_TO_CLUSTER, len(first))
+        return
     with timed("Clustered the cells"):
         # scanpy's spelling of `use_rep` differs between versions, so the embedding goes in as X.
-        cells = AnnData(np.asarray(embedding))
-        n_neighbors = int(np.clip(cells.n_obs // 3, 2, 15))
-        sc.pp.neighbors(cells, n_neighbors=n_neighbors, method="gauss", transformer="sklearn")
-        sc.tl.leiden(cells, resolution=resolution, flavor="igraph", n_iterations=2, directed=False)
+        points = AnnData(np.round(embedding[first] / grain) * grain)
+        n_neighbors = int(np.clip(points.n_obs // 3, 2, 15))
+        sc.pp.neighbors(points, n_neighbors=n_neighbors, method="gauss", transformer="sklearn")
+        sc.tl.leiden(points, resolution=resolution, flavor="igraph", n_iterations=2, directed=False)
+        layout = _umap(points)
 
-        distances = cells.obsp["distances"].tocoo()
-        graph = igraph.Graph(cells.n_obs, np.column_stack([distances.row, distances.col]), directed=True)
-        start = np.random.default_rng(0).normal(0, 0.01, (cells.n_obs, 2))
-        start[:, : embedding.shape[1]] += embedding[:, :2] / (embedding.std() or 1)
-        igraph.set_random_number_generator(random.Random(0))
-        layout = graph.layout_umap(dist=distances.data.tolist(), epochs=200, min_dist=0.5, seed=start.tolist())
-        igraph.set_random_number_generator(random)
-    among_all = sparse.eye(adata.n_obs, format="csr")[placed]
-    adata.obsp.update({name: (among_all.T @ links @ among_all).tocsr() for name, links in cells.obsp.items()})
-    adata.uns.update(cells.uns)
+    codes, umap = np.full(adata.n_obs, -1), np.full((adata.n_obs, 2), np.nan)
+    codes[placed], umap[placed] = points.obs["leiden"].cat.codes.to_numpy()[point_of], layout[point_of]
+    adata.obs["leiden"] = pd.Categorical.from_codes(codes, points.obs["leiden"].cat.categories)
+    # Every cell is linked to the first cell at each of its point's neighbours.
+    identity = sparse.eye(adata.n_obs, format="csr")
+    links = {
+        name: identity[placed].T @ graph[point_of] @ identity[placed[first]] for name, graph in points.obsp.items()
+    }
+    links["connectivities"] = links["connectivities"].maximum(links["connectivities"].T)
+    adata.obsp.update({name: graph.tocsr() for name, graph in links.items()})
+    adata.uns.update(points.uns)
     adata.uns["neighbors"]["params"]["use_rep"] = "X_methvar"
-    adata.obs["leiden"] = cells.obs["leiden"].set_axis(np.flatnonzero(placed)).reindex(range(adata.n_obs)).array
-    adata.obsm["X_umap"] = np.where(placed[:, None], among_all.T @ np.array(layout.coords), np.nan)
+    # The labels are among the inputs, so that a later run can tell whether the user has edited them.
+    inputs = inputs_of(adata, counts=False, columns=["leiden"])
+    store(
+        adata, None, Result("cluster", "cluster", {"resolution": resolution}, inputs, obsm={"X_umap": umap}), copy=False
+    )
+
+
+def _umap(points: AnnData) -> np.ndarray:
+    distances = points.obsp["distances"].tocoo()
+    graph = igraph.Graph(points.n_obs, np.column_stack([distances.row, distances.col]), directed=True)
+    start = np.random.default_rng(0).normal(0, 0.01, (points.n_obs, 2))
+    start[:, : points.n_vars] += points.X[:, :2] / points.X.std()
+    igraph.set_random_number_generator(random.Random(0))
+    layout = graph.layout_umap(dist=distances.data.tolist(), epochs=200, min_dist=0.5, seed=start.tolist())
+    igraph.set_random_number_generator(random)
+    return np.array(layout.coords)

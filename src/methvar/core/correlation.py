@@ -10,6 +10,7 @@ from .._compile import compiled
 from .counts import Counts, Tile
 from .embedding import picked
 from .expression import Expression
+from .net_rates import NetRates
 
 
 class Correlation(NamedTuple):
@@ -21,17 +22,24 @@ class Correlation(NamedTuple):
 
 
 def correlate(
-    counts: Counts, rows: np.ndarray, features: np.ndarray, expression: Expression, min_cells: int
+    counts: Counts,
+    net: NetRates,
+    rows: np.ndarray,
+    features: np.ndarray,
+    expression: Expression,
+    genes: np.ndarray,
+    min_cells: int,
 ) -> Correlation:
-    """Correlate the counts at these rising `rows` and `features` with `expression`, which is aligned with them.
+    """Correlate the `net` rates at these rising `rows` and `features` with the columns `genes` of `expression`.
 
-    The weighted covariance is ``sum(a * e)``, with ``a = mc - cov * mean rate``. The p-value approximates its
+    The weighted covariance is ``sum(a * e)``, with ``a = cov * (rate - mean)``. The p-value approximates its
     distribution when expression is shuffled over the covered cells, so it does not assume that the weights are right.
     """
+    work = partial(_tile_sums, rows, features, net.take(rows, features), expression, genes)
 
     def sums_about(centres: np.ndarray) -> np.ndarray:
         sums = np.zeros((12, len(features)))
-        for _, _, (cols, part) in counts.map(partial(_tile_sums, rows, features, expression, centres), "Correlating"):
+        for _, _, (cols, part) in counts.map(partial(work, centres), "Correlating"):
             sums[:, cols] += part
         return sums
 
@@ -58,11 +66,18 @@ def _permutation_pvalue(r: np.ndarray, skewness: np.ndarray, n: np.ndarray) -> n
 
 
 def _tile_sums(
-    rows: np.ndarray, features: np.ndarray, expression: Expression, centres: np.ndarray, tile: Tile
+    rows: np.ndarray,
+    features: np.ndarray,
+    net: NetRates,
+    expression: Expression,
+    genes: np.ndarray,
+    centres: np.ndarray,
+    tile: Tile,
 ) -> tuple[slice, np.ndarray]:
     tile = picked(rows, features, tile)
     sums = np.zeros((tile.cov.shape[1], 12))
-    _add_sums(tile.mc, tile.cov, expression.values(tile.rows, tile.cols), centres[:, tile.cols].copy(), sums)
+    values = expression.values(tile.rows, genes[tile.cols])
+    _add_sums(net.methylated(tile), tile.cov, values, centres[:, tile.cols].copy(), sums)
     return tile.cols, sums.T
 
 

@@ -52,8 +52,10 @@ class Expression:
         factors = None if self.size_factors is None else self.size_factors[cells]
         return Expression(sparse.csc_array(matrix) if sparse.issparse(matrix) else matrix, factors)
 
-    def values(self, rows: slice = slice(None), cols: slice = slice(None)) -> np.ndarray:
+    def values(self, rows: slice = slice(None), cols: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Return a piece of a loaded matrix as dense float32 on the log scale."""
+        if isinstance(cols, np.ndarray) and not sparse.issparse(self.matrix):
+            return self._logged(self.matrix[rows].take(cols, axis=1), rows)  # in C order, which indexing is not
         return self._logged(self.matrix[rows, cols], rows)
 
     def stream(self, genes: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -6,11 +6,14 @@ from anndata import AnnData
 from scipy.stats import false_discovery_control
 
 from .._checks import check_integer
-from .._data import Data, column, get_counts, result_column, stored
+from .._data import CellOffset, Data, column, get_counts, get_offsets, result_column, stored
 from .._logging import logger
 from ..core.correlation import correlate
+from ..core.net_rates import NetRates
 from ..tl._expression import get_expression
+from ..tl._hvf import selection_columns
 from ._pairing import Pairing, pair
+from ._selections import fit_selections
 
 
 def rna_link(
@@ -21,6 +24,7 @@ def rna_link(
     gene_key: str | None = None,
     rna_gene_key: str | None = None,
     min_cells: int = 10,
+    cell_offset: CellOffset = None,
     key: str = "fit",
     rna_key: str = "rna_variability",
     mod: str | None = None,
@@ -44,6 +48,9 @@ def rna_link(
         usual columns are tried.
     min_cells
         Correlate a gene only if its promoter is observed in this many shared cells.
+    cell_offset
+        Correlate methylation net of each cell's global level: True estimates it, and a name takes it from an ``obs``
+        column of rates. The default is True for non-CG contexts.
     key, rna_key
         The `key_added` of :func:`methvar.tl.fit` and :func:`methvar.tl.rna_variability`. Neither has to have run.
     mod
@@ -57,7 +64,7 @@ def rna_link(
     ``gene``, ``feature``, ``rna_feature``
         The gene's symbol if one is known, and the names in the two modalities.
     ``mu``, ``epsilon``, ``highly_variable``
-        Of the promoter: NaN or False without :func:`methvar.tl.fit` and :func:`methvar.tl.hvf`.
+        Of the promoter: NaN without the fit, and False without a :func:`methvar.tl.hvf` of that fit.
     ``rna_mu``, ``rna_epsilon``, ``rna_highly_variable``
         Of the gene: NaN or False without :func:`methvar.tl.rna_variability`.
     ``n_cells``, ``correlation``, ``pvalue``, ``fdr``
@@ -74,8 +81,12 @@ def rna_link(
     check_integer("min_cells", min_cells, minimum=3)
     paired = pair(adata, rna, mod, gene_key, rna_gene_key)
     table, counts = variability_table(paired, key, rna_key), get_counts(paired.met)
-    expression = get_expression(paired.rna, layer).load(paired.rna_cells, paired.genes)
-    cells, correlation, pvalue = correlate(counts, paired.met_cells, paired.features, expression, min_cells)
+    distinct, genes = np.unique(paired.genes, return_inverse=True)
+    expression = get_expression(paired.rna, layer, rna_key).load(paired.rna_cells, distinct)
+    offsets = get_offsets(paired.met, counts, cell_offset=cell_offset, batch_key=None)
+    cells, correlation, pvalue = correlate(
+        counts, NetRates.of(counts, offsets), paired.met_cells, paired.features, expression, genes, min_cells
+    )
     fdr, tested = pvalue.copy(), ~np.isnan(pvalue)
     fdr[tested] = false_discovery_control(pvalue[tested])
     table = table.assign(n_cells=cells, correlation=correlation, pvalue=pvalue, fdr=fdr)
@@ -83,7 +94,7 @@ def rna_link(
     table.attrs = {
         "n_cells": len(paired.met_cells),
         "n_features": len(table),
-        "n_genes": len(np.unique(paired.genes)),
+        "n_genes": len(distinct),
         "n_unmatched": paired.met.n_vars - len(table),
     }
     report = "{:,} cells are shared; {:,} features match {:,} genes, and {:,} match none"
@@ -94,19 +105,23 @@ def rna_link(
 def variability_table(paired: Pairing, key: str, rna_key: str) -> pd.DataFrame:
     """Return the stored estimates of each matched promoter and gene."""
     met, rna = paired.met, paired.rna
-    if key != "fit":
+    if key != "fit" or key in met.uns:
         stored(met, key, step="tl.fit")
-    if rna_key != "rna_variability":
+    if rna_key != "rna_variability" or rna_key in rna.uns:
         stored(rna, rna_key, step="tl.rna_variability")
     table = {"gene": paired.labels(), "feature": met.var_names[paired.features]}
     table["rna_feature"] = rna.var_names[paired.genes]
-    for name, absent in {"mu": np.nan, "epsilon": np.nan, "highly_variable": False}.items():
-        source = name if absent is False else result_column(name, key, "fit")
-        table[name] = _values(met, source, paired.features, absent)
+    for name in ("mu", "epsilon"):
+        table[name] = _values(met, result_column(name, key, "fit"), paired.features, np.nan)
+    selection = fit_selections(met, key).get("hvf")
+    calls = None if selection is None else selection_columns("hvf", selection)[0]
+    table["highly_variable"] = _values(met, calls, paired.features, False)
     for name, absent in {"rna_mu": np.nan, "rna_epsilon": np.nan, "rna_highly_variable": False}.items():
         table[name] = _values(rna, result_column(name, rna_key, "rna_variability"), paired.genes, absent)
     return pd.DataFrame(table)
 
 
-def _values(adata: AnnData, name: str, positions: np.ndarray, absent: float) -> np.ndarray:
-    return column(adata, "var", name).to_numpy()[positions] if name in adata.var else np.full(len(positions), absent)
+def _values(adata: AnnData, name: str | None, positions: np.ndarray, absent: float) -> np.ndarray:
+    if name is None or name not in adata.var:
+        return np.full(len(positions), absent)
+    return column(adata, "var", name).to_numpy()[positions]

@@ -1,14 +1,17 @@
 """Axes, colours and labels that all plots share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from numbers import Integral
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._checks import check_integer, listing
+from .._checks import check_integer, check_unused, listing
 from .._data import column
+from ._text import write
 
 # Distinguishable with the common forms of colour blindness.
 GREY, RED, BLUE, BLACK = "#b0b0b0", "#d55e00", "#0072b2", "#222222"
@@ -18,6 +21,8 @@ def axes(ax: Axes | None, size: tuple[float, float] = (4.8, 3.8)) -> Axes:
     """Return `ax`, or new axes, without the top and right spines."""
     if ax is None:
         _, ax = plt.subplots(figsize=size, layout="constrained")
+    elif not isinstance(ax, Axes):
+        raise ValueError(f"`ax` must be one matplotlib axes, not {type(ax).__name__}.")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -29,10 +34,9 @@ def palette(n: int) -> list[tuple[float, ...]]:
     return [plt.get_cmap("turbo")(value) for value in np.linspace(0, 1, n)]
 
 
-def points(ax: Axes, x: np.ndarray, y: np.ndarray, *, color: object = GREY, label: str | None = None) -> None:
-    """Draw a cloud of features, rasterised so that vector files stay small."""
-    size = float(np.clip(12_000 / max(len(x), 1), 2, 12))
-    ax.scatter(x, y, s=size, color=color, label=label, linewidths=0, rasterized=True)  # type: ignore[arg-type]
+def span_rates(ax: Axes, rates: np.ndarray) -> None:
+    """Let the vertical axis span 0 to 1, and any net rate beyond."""
+    ax.set_ylim(np.nanmin(rates, initial=0) - 0.04, np.nanmax(rates, initial=1) + 0.04)
 
 
 def feature_labels(adata: AnnData, label_key: str | None) -> np.ndarray:
@@ -40,19 +44,30 @@ def feature_labels(adata: AnnData, label_key: str | None) -> np.ndarray:
     names = adata.var_names.to_numpy(object)
     if label_key is None and "gene" not in adata.var:
         return names
-    text = column(adata, "var", label_key or "gene", argument="label_key").astype("string").fillna("")
+    text = (
+        column(adata, "var", "gene" if label_key is None else label_key, argument="label_key")
+        .astype("string")
+        .fillna("")
+    )
     return np.where(text == "", names, text.to_numpy(object))
 
 
-def chosen_labels(adata: AnnData, labels: int | Sequence[str], text: np.ndarray, best_first: np.ndarray) -> np.ndarray:
-    """Resolve `labels`, a number of top features or a list of feature or gene names, to feature positions."""
-    if isinstance(labels, int):
+def check_label_key(plot: Callable, labels: int | Sequence[str], label_key: str | None) -> None:
+    """Refuse a column of labels if nothing is to be labelled."""
+    if isinstance(labels, Integral) and labels == 0:
+        check_unused(plot, "with `labels=0`", label_key=label_key)
+
+
+def chosen_labels(names: pd.Index, labels: int | Sequence[str], text: np.ndarray, best_first: np.ndarray) -> np.ndarray:
+    """Resolve `labels`, a number of top features or a list of their `names` or `text`, to feature positions."""
+    if not isinstance(labels, str) and not pd.api.types.is_list_like(labels):
         check_integer("labels", labels, minimum=0)
-        return best_first[:labels]
-    wanted = [labels] if isinstance(labels, str) else list(labels)
-    if unknown := set(wanted) - set(text) - set(adata.var_names):
+        return best_first[:labels]  # type: ignore[misc]
+    wanted = [str(name) for name in ([labels] if isinstance(labels, str) else labels)]  # type: ignore[union-attr]
+    found = np.flatnonzero(pd.Index(text).isin(wanted) | names.isin(wanted))
+    if unknown := set(wanted) - set(text[found]) - set(names[found]):
         raise ValueError(f"`labels` names {listing(sorted(unknown))}, which no feature is called. Check `label_key`.")
-    return np.flatnonzero(np.isin(text, wanted) | adata.var_names.isin(wanted))
+    return found
 
 
 def label_points(ax: Axes, x: np.ndarray, y: np.ndarray, text: Sequence[str] | np.ndarray) -> None:
@@ -61,7 +76,7 @@ def label_points(ax: Axes, x: np.ndarray, y: np.ndarray, text: Sequence[str] | n
 
     shown = [(a, b, name) for a, b, name in zip(x, y, text, strict=True) if np.isfinite(a + b)]
     if shown:
-        texts = [ax.text(a, b, str(name), fontsize=7, parse_math=False) for a, b, name in shown]
+        texts = [write(ax.text(a, b, "", fontsize=7), name) for a, b, name in shown]
         adjust_text(
             texts,
             ax=ax,

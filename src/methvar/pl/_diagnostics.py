@@ -3,13 +3,15 @@
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .._checks import check_choice
 from .._data import Data, column, modality, stored
-from ._common import BLACK, axes, palette, points
-from ._fitted import AXIS_LABELS, estimate, legend, scale_axes
+from ._common import BLACK, GREY, axes, palette
+from ._fitted import AXIS_LABELS, estimate, scale_axes, top_legend
+from ._marks import points
 
 
 def convergence(adata: Data, *, key: str = "fit", mod: str | None = None, ax: Axes | None = None) -> Axes:
@@ -88,17 +90,16 @@ def estimated_vs_true(
     adata = modality(adata, mod)
     check_choice("parameter", parameter, AXIS_LABELS)
     estimated = estimate(adata, key, parameter)
-    true = column(adata, "var", truth or f"true_{parameter}", argument="truth").to_numpy(float)
-    ax, ends = axes(ax), [np.nanmin([true, estimated]), np.nanmax([true, estimated])]
-    points(ax, true, estimated)
-    ax.plot(
-        ends,
-        ends,
-        color=BLACK,
-        linewidth=0.8,
-        label=f"Equality (RMS error {np.nanmean((true - estimated) ** 2) ** 0.5:.2g})",
-    )
-    scale_axes(ax, adata, parameter, parameter)
-    ax.set(xlabel=f"{AXIS_LABELS[parameter]}, true", ylabel=f"{AXIS_LABELS[parameter]}, estimated")
-    legend(ax)
+    truth = f"true_{parameter}" if truth is None else truth
+    true = pd.to_numeric(column(adata, "var", truth, argument="truth"), errors="coerce").to_numpy(float)
+    if not (known := np.isfinite(true + estimated)).any():
+        raise ValueError(f"`var[{truth!r}]` (from `truth`) has no number for any fitted feature. Name another column.")
+    true, estimated = true[known], estimated[known]
+    ax, ends = axes(ax), [np.min([true, estimated]), np.max([true, estimated])]
+    points(ax, true, estimated, np.zeros(len(true), np.int8), [GREY])
+    error = np.mean((true - estimated) ** 2) ** 0.5
+    equality = ax.plot(ends, ends, color=BLACK, linewidth=0.8, label=f"Equality (RMS error {error:.2g})")
+    scale_axes(ax, adata, key, parameter, parameter)
+    ax.set(xlabel=f"{AXIS_LABELS[parameter]}, true", ylabel=f"{ax.get_ylabel()}, estimated")
+    top_legend(ax, equality)
     return ax

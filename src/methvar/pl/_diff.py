@@ -9,7 +9,10 @@ from matplotlib.axes import Axes
 
 from .._data import Data, is_non_cg, modality, stored
 from ..get._diff import diff_rows
-from ._common import BLACK, BLUE, GREY, RED, axes, chosen_labels, feature_labels, label_points, points
+from ..get._levels import Adjustment
+from ._common import BLACK, BLUE, GREY, RED, axes, check_label_key, chosen_labels, feature_labels, label_points
+from ._marks import points
+from ._text import legend, set_title
 
 _EFFECTS = {"mu": "logit mean", "epsilon": "residual overdispersion", "gamma": "logit overdispersion"}
 
@@ -59,12 +62,14 @@ def volcano(
     'B against A'
     """
     adata = modality(adata, mod)
-    rows, tolerance = _rows(adata, key, group, test)
+    check_label_key(volcano, labels, label_key)
+    rows, tolerance, adjustment = _rows(adata, key, group, test)
     exact = "pvalue" in rows
     evidence = -np.log10(rows["pvalue"].clip(lower=1e-300)) if exact else rows["prob"]
     labelled = _labelled(adata, rows, labels, label_key)
     ax = axes(ax)
-    ax.set(xlabel=f"Difference in {_EFFECTS[test]}", ylabel="$-\\log_{10}$ p" if exact else "Posterior probability")
+    ax.set_xlabel(adjustment.label(f"Difference in {_EFFECTS[test]}"))
+    ax.set_ylabel("$-\\log_{10}$ p" if exact else "Posterior probability")
     if not exact:
         ax.set(ylim=(-0.03, 1.18), yticks=np.linspace(0, 1, 6))
     for edge in (-tolerance, tolerance):
@@ -119,39 +124,43 @@ def ma(
     'Difference in residual overdispersion'
     """
     adata = modality(adata, mod)
-    rows, tolerance = _rows(adata, key, group, test)
+    check_label_key(ma, labels, label_key)
+    rows, tolerance, adjustment = _rows(adata, key, group, test)
     labelled = _labelled(adata, rows, labels, label_key)
     ax = axes(ax)
-    ax.set(xlabel="Mean methylation of the two sides", ylabel=f"Difference in {_EFFECTS[test]}")
-    ax.set_xscale("log" if is_non_cg(adata) else "linear")
+    ax.set_xlabel(adjustment.label("Mean methylation of the two sides"))
+    ax.set_ylabel(adjustment.label(f"Difference in {_EFFECTS[test]}"))
+    ax.set_xscale("log" if is_non_cg(adata) and len(rows) else "linear")
     for edge in (-tolerance, tolerance):
         ax.axhline(edge, color=BLACK, linewidth=0.6, linestyle="--")
     return _draw(ax, rows.assign(x=(rows["rate_group"] + rows["rate_reference"]) / 2, y=rows["effect"]), labelled)
 
 
-def _rows(adata: AnnData, key: str, group: str | None, test: str) -> tuple[pd.DataFrame, float]:
-    """Return one test's ranked rows, indexed by position in ``var``, and its tolerance."""
+def _rows(adata: AnnData, key: str, group: str | None, test: str) -> tuple[pd.DataFrame, float, Adjustment]:
+    """Return one test's ranked and tested rows, indexed by position in ``var``, its tolerance and its adjustment."""
     result = stored(adata, key, step="tl.diff")
-    rows = diff_rows(adata, key, str(result["groups"][0] if group is None else group), str(test))
-    return rows.set_index("position"), float(result["params"][f"{test}_tolerance"])
+    group = str(result["groups"][0] if group is None else group)
+    rows = diff_rows(adata, key, group, str(test)).loc[lambda table: table["tested"]].set_index("position")
+    rows.attrs["sides"] = group, result["params"]["reference"]
+    return rows, float(result["params"][f"{test}_tolerance"]), Adjustment.of(adata, result["params"])
 
 
 def _labelled(adata: AnnData, rows: pd.DataFrame, labels: int | Sequence[str], label_key: str | None) -> pd.Series:
     text = feature_labels(adata, label_key)
-    chosen = chosen_labels(adata, labels, text, rows.index[rows["significant"]].to_numpy())
+    chosen = chosen_labels(adata.var_names, labels, text, rows.index[rows["significant"]].to_numpy())
     return pd.Series(text[chosen], chosen)
 
 
 def _draw(ax: Axes, rows: pd.DataFrame, labelled: pd.Series) -> Axes:
-    group, reference = rows["group"].iloc[0], rows["reference"].iloc[0]
-    kinds = np.where(rows["significant"], rows["direction"].astype(object), np.where(rows["tested"], "not called", ""))
-    for kind, color in {"not called": GREY, "lower": BLUE, "higher": RED}.items():
-        part = rows[kinds == kind]
-        points(ax, part["x"].to_numpy(), part["y"].to_numpy(), color=color, label=f"{len(part):,} {kind}")
-    ax.set_title(f"{group} against {reference}", parse_math=False, pad=20)
-    style = {"frameon": False, "fontsize": 8, "handletextpad": 0, "columnspacing": 1, "borderaxespad": 0}
-    for handle in ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, **style).legend_handles:
-        handle.set_sizes([16])  # type: ignore[union-attr]
-    shown = rows.loc[labelled.index]
-    label_points(ax, shown["x"].where(shown["tested"]).to_numpy(), shown["y"].to_numpy(), labelled.to_numpy())
+    kinds = {"not called": GREY, "lower": BLUE, "higher": RED}
+    codes = np.where(rows["significant"], np.where(rows["direction"] == "lower", 1, 2), 0)
+    handles = points(ax, rows["x"].to_numpy(), rows["y"].to_numpy(), codes, list(kinds.values()))
+    names = [f"{(codes == code).sum():,} {kind}" for code, kind in enumerate(kinds)]
+    spacing = {"handletextpad": 0, "columnspacing": 1, "borderaxespad": 0}
+    legend(ax, handles, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, **spacing)
+    set_title(ax, *rows.attrs["sides"], template="{} against {}", pad=20)
+    if rows.empty:
+        ax.text(0.5, 0.5, "No feature was tested", ha="center", transform=ax.transAxes)
+    shown = rows.reindex(labelled.index)
+    label_points(ax, shown["x"].to_numpy(), shown["y"].to_numpy(), labelled.to_numpy())
     return ax

@@ -7,6 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from .._data import Data, modality, stored
 from ._common import axes, palette
+from ._text import legend
 
 
 def variance_explained(adata: Data, *, key: str = "embed", mod: str | None = None, ax: Axes | None = None) -> Axes:
@@ -36,10 +37,10 @@ def variance_explained(adata: Data, *, key: str = "embed", mod: str | None = Non
     result = stored(adata if joint else modality(adata, mod), key, step="tl.embed")
     ratios, ax = 100 * np.asarray(result["modality_variance_ratio"]), axes(ax)
     components, width = np.arange(1, ratios.shape[1] + 1), 0.8 / len(ratios)
-    for index, (name, color) in enumerate(zip(result["modalities"], palette(len(ratios)), strict=True)):
-        ax.bar(components - 0.4 + (index + 0.5) * width, ratios[index], width, color=color, label=name)
+    for index, color in enumerate(palette(len(ratios))):
+        ax.bar(components - 0.4 + (index + 0.5) * width, ratios[index], width, color=color)
     ax.set(xlabel="Component", ylabel="Variance explained (%)", xlim=(0.4, components[-1] + 0.6))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(ratios) > 1:
-        ax.legend(frameon=False)
+        legend(ax, [bars[0] for bars in ax.containers[-len(ratios) :]], result["modalities"], fontsize=10)
     return ax

@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from .._data import column, is_non_cg, result_column, stored
-from ..tl._hvf import CALL_COLUMNS, selection_columns, selection_keys
-from ._common import BLUE, RED, chosen_labels, feature_labels, label_points, points
+from ..get._levels import Adjustment
+from ..get._selections import fit_selections
+from ..tl._hvf import CALL_COLUMNS, selection_columns
+from ._common import BLUE, GREY, RED, chosen_labels, feature_labels, label_points
+from ._marks import points
+from ._text import legend
 
 AXIS_LABELS = {
     "mu": r"Mean methylation $\mu$",
@@ -34,8 +39,9 @@ class Selection:
     @classmethod
     def of(cls, adata: AnnData, key: str) -> "Selection":
         """Read the selection stored under `key`."""
-        info = stored(adata, key, step="tl.lvf" if key == "lvf" else "tl.hvf")
-        tool = info["tool"]
+        entry = adata.uns.get(key)
+        tool = "lvf" if (entry.get("tool") if isinstance(entry, Mapping) else key) == "lvf" else "hvf"
+        info = stored(adata, key, step=f"tl.{tool}")
         called, probability, rank = (column(adata, "var", name).to_numpy() for name in selection_columns(tool, key))
         return cls(info, called, probability, rank, CALL_COLUMNS[tool].replace("_", " ").capitalize(), _COLORS[tool])
 
@@ -48,20 +54,19 @@ def estimate(adata: AnnData, key: str, parameter: str) -> np.ndarray:
 
 def selections(adata: AnnData, key: str) -> list[Selection]:
     """Return a high and a low selection from the fit stored under `key`; of several, that with the default key."""
-    keys = sorted(selection_keys(adata, key), key=lambda name: (name in _COLORS, name))
-    made = {adata.uns[name]["tool"]: name for name in keys}
+    made = fit_selections(adata, key)
     return [Selection.of(adata, made[tool]) for tool in _COLORS if tool in made]
 
 
-def draw_features(ax: Axes, x: np.ndarray, y: np.ndarray, chosen: Sequence[Selection]) -> None:
-    """Draw every fitted feature, with the called ones in colour."""
-    fitted = np.isfinite(x + y)
-    points(ax, x[fitted], y[fitted])
-    size = ax.collections[-1].get_sizes()  # type: ignore[attr-defined]
-    for selection in chosen:
-        called = selection.called & fitted
-        points(ax, x[called], y[called], color=selection.color, label=f"{selection.name} ({called.sum():,})")
-        ax.collections[-1].set_sizes(1.5 * size)  # type: ignore[attr-defined]
+def draw_features(ax: Axes, x: np.ndarray, y: np.ndarray, chosen: Sequence[Selection]) -> list[Artist]:
+    """Draw every fitted feature, with the called ones in colour, and return the legend's handles for those."""
+    codes = np.zeros(len(x), np.int8)
+    for code, selection in enumerate(chosen, 1):
+        codes[selection.called] = code
+    _, *handles = points(ax, x, y, codes, [GREY, *(selection.color for selection in chosen)])
+    for handle, selection in zip(handles, chosen, strict=True):
+        handle.set_label(f"{selection.name} ({(selection.called & np.isfinite(x + y)).sum():,})")
+    return list(handles)
 
 
 def label_features(
@@ -75,19 +80,21 @@ def label_features(
 ) -> None:
     """Label the features of lowest `rank`, or the named ones."""
     text = feature_labels(adata, label_key)
-    chosen = chosen_labels(adata, labels, text, np.argsort(rank, kind="stable"))
+    chosen = chosen_labels(adata.var_names, labels, text, np.argsort(rank, kind="stable"))
     label_points(ax, x[chosen], y[chosen], text[chosen])
 
 
-def scale_axes(ax: Axes, adata: AnnData, x: str, y: str | None = None) -> None:
+def scale_axes(ax: Axes, adata: AnnData, key: str, x: str, y: str | None = None) -> None:
     """Label the axes. Non-CG means and overdispersions span orders of magnitude, so they go on log scales."""
+    adjustment = Adjustment.of(adata, stored(adata, key, step="tl.fit")["params"])
     for axis, parameter in (("x", x), ("y", y)):
         if parameter is not None:
             scale = "log" if is_non_cg(adata) and parameter != "epsilon" else "linear"
-            ax.set(**{f"{axis}label": AXIS_LABELS[parameter], f"{axis}scale": scale})
+            ax.set(**{f"{axis}label": adjustment.label(AXIS_LABELS[parameter]), f"{axis}scale": scale})
 
 
-def legend(ax: Axes) -> None:
-    """Add a legend if anything is named."""
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize=8, markerscale=1.5, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+def top_legend(ax: Axes, handles: Sequence[Artist]) -> None:
+    """Add a legend of these artists' labels above the axes, if there are any."""
+    if handles:
+        names = [handle.get_label() for handle in handles]
+        legend(ax, handles, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, handletextpad=0.4)

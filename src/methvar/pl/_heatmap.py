@@ -1,6 +1,6 @@
 """Heat maps of methylation rates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -9,11 +9,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 
-from .._checks import check_integer, listing
-from .._data import Data, Mask, column, feature_mask, get_counts, is_non_cg, labels, modality, result_column
+from .._checks import check_integer, check_unused, listing
+from .._data import CellOffset, Data, Mask, column, feature_mask, get_counts, is_non_cg, labels, modality, stored
 from ..core.margins import margins
+from ..get._levels import Adjustment
 from ._common import BLACK, axes, feature_labels, palette
+from ._fitted import Selection
+from ._marks import PooledImage
+from ._text import room, set_ticks
 
 # More cells than this would be narrower than a pixel.
 _MAX_CELLS = 1000
@@ -27,6 +32,7 @@ def heatmap(
     n_top: int = 50,
     mask_var: Mask = None,
     groupby: str | None = None,
+    cell_offset: CellOffset = None,
     key: str = "hvf",
     label_key: str | None = None,
     mod: str | None = None,
@@ -34,7 +40,8 @@ def heatmap(
 ) -> Axes:
     """Draw the rate ``mc / cov`` of features (rows) in cells (columns), with unobserved entries left blank.
 
-    Similar cells are placed together. Of more than 1,000 cells, an evenly spaced sample is drawn.
+    Similar cells are placed together. Of more than 1,000 cells, a sample is drawn. Entries that share a pixel are
+    averaged.
 
     Parameters
     ----------
@@ -48,8 +55,11 @@ def heatmap(
         The features from which those are chosen.
     groupby
         An ``obs`` column by which to group cells. Unlabelled cells are left out.
+    cell_offset
+        Draw rates net of each cell's global level, as in :func:`methvar.tl.fit`. By default they are net of what the
+        selection's fit took out, batches included; without one, of the level in non-CG contexts.
     key
-        The ``key_added`` of :func:`methvar.tl.hvf`.
+        The ``key_added`` of :func:`methvar.tl.hvf` or :func:`methvar.tl.lvf`.
     label_key
         The ``var`` column that labels features; by default ``gene``, if present.
     mod
@@ -71,26 +81,40 @@ def heatmap(
     adata = modality(adata, mod)
     groups = None if groupby is None else labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
     if features is not None:
-        return draw_rates(adata, named_features(adata, features, label_key), groups=groups, label_key=label_key, ax=ax)
+        check_unused(heatmap, "when `features` names what to draw", n_top=n_top, mask_var=mask_var, key=key)
+        named, adjustment = named_features(adata, features, label_key), Adjustment.of(adata, {}, cell_offset)
+        return draw_rates(adata, named, adjustment, groups=groups, label_key=label_key, ax=ax)
     check_integer("n_top", n_top)
-    rank_column = result_column("hvf_rank", key, "hvf")
-    if key != "hvf" or rank_column in adata.var:
-        rank, title = (
-            column(adata, "var", rank_column, argument="key").to_numpy(float, na_value=np.nan),
-            "Most variable",
-        )
-    else:
-        rank, title = -margins(get_counts(adata)).feature_cells, "Best covered"
+    rank, title, params = _ranking(adata, key)
     eligible = np.flatnonzero(feature_mask(adata, mask_var) & ~np.isnan(rank))
     best = eligible[np.argsort(rank[eligible], kind="stable")[:n_top]]
-    ax = draw_rates(adata, best, groups=groups, label_key=label_key, ax=ax, sort_features=True)
+    adjustment = Adjustment.of(adata, params, cell_offset)
+    ax = draw_rates(adata, best, adjustment, groups=groups, label_key=label_key, ax=ax, sort_features=True)
     ax.set_ylabel(f"{title} features")
     return ax
+
+
+def _ranking(adata: AnnData, key: str) -> tuple[np.ndarray, str, Mapping[str, Any]]:
+    """Return the features' ranks, what the best are called, and the parameters of the fit behind them."""
+    if key != "hvf" or key in adata.uns:
+        selection = Selection.of(adata, key)
+        fit_key = selection.info["params"].get("key")
+        params = {} if fit_key is None else stored(adata, fit_key, step="tl.fit")["params"]
+        return (
+            selection.rank.astype(float),
+            "Most variable" if selection.info["tool"] == "hvf" else "Least variable",
+            params,
+        )
+    if "hvf_rank" in adata.var:
+        return column(adata, "var", "hvf_rank").to_numpy(float, na_value=np.nan), "Most variable", {}
+    cells = margins(get_counts(adata)).feature_cells
+    return np.where(cells > 0, -cells, np.nan), "Best covered", {}
 
 
 def draw_rates(
     adata: AnnData,
     columns: np.ndarray,
+    adjustment: Adjustment,
     *,
     groups: pd.Categorical | None,
     label_key: str | None,
@@ -100,28 +124,36 @@ def draw_rates(
     """Draw a row for each of the features at `columns`, and a column for each cell that has a group."""
     codes = np.zeros(adata.n_obs, np.int8) if groups is None else groups.codes
     if len(columns) == 0 or (codes < 0).all():
-        raise ValueError("There are no features, or no labelled cells, to draw. Widen the selection.")
+        raise ValueError("There are no covered features, or no labelled cells, to draw. Widen the selection.")
     text = feature_labels(adata, label_key)[columns]
     cells = _sample(codes)
-    rates = _rates(adata, cells, columns)
+    rates, _ = adjustment.load(adata, cells, columns)
     cell_score, feature_score = _main_contrast(rates)
     order = np.lexsort((cell_score, codes[cells]))
     rows = np.argsort(feature_score) if sort_features else np.arange(len(columns))
 
-    ax = axes(ax, (7, 1.8 + 0.11 * min(len(columns), _MAX_LABELS)))
-    top = np.nanquantile(rates, 0.99) if is_non_cg(adata) and (rates > 0).any() else 1
-    colours = matplotlib.colormaps["viridis"].with_extremes(bad="none")  # no rate is near white
-    image = ax.imshow(rates[order].T[rows], cmap=colours, vmin=0, vmax=top or 1, aspect="auto", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, label="Methylation rate (blank: unobserved)", fraction=0.04, pad=0.02)
+    present, sizes = np.unique(codes[cells], return_counts=True)
+    names = [] if groups is None else list(groups.categories[present])
+    upright = len(names) > 5 or len(names) * room(names) > 3.5  # inches; side by side they would collide
     ticks = np.arange(len(columns) if len(columns) <= _MAX_LABELS else 0)
-    ax.set_yticks(ticks, text[rows][ticks], fontsize=7, parse_math=False)
+    height = 1.8 + 0.11 * min(len(columns), _MAX_LABELS) + upright * 1.25 * room(names)
+    ax = axes(ax, (6.4 + max(room(text[ticks]), 0.6), max(height, 2.4)))
+
+    matrix = rates[order].T[rows]
+    observed = np.nonzero(~np.isnan(matrix))
+    colours = matplotlib.colormaps["viridis"].with_extremes(bad="none")  # no rate is near white
+    scale = Normalize(0, _colour_limit(matrix[observed]) if is_non_cg(adata) else 1)
+    image = PooledImage(ax, (*observed, matrix[observed]), matrix.shape, cmap=colours, norm=scale)
+    label = f"{adjustment.label('Methylation rate')}\n(blank: unobserved)"
+    ax.figure.colorbar(image, ax=ax, label=label, fraction=0.04, pad=0.02)
+    set_ticks(ax.yaxis, ticks, text[rows][ticks], fontsize=7)
     ax.set_xticks([])
     if groups is not None:
-        present, sizes = np.unique(codes[cells], return_counts=True)
         edges = np.cumsum([0, *sizes]) - 0.5
         middles = [(left + right) / 2 for left, right in pairwise(edges)]
-        ax.set_xticks(middles, groups.categories[present], rotation=90 * (len(present) > 5), parse_math=False)
-        ax.vlines(edges[1:-1], -0.5, len(columns) - 0.5, color=BLACK, linewidth=1.2)
+        set_ticks(ax.xaxis, middles, names, rotation=90 * upright)
+        # The lines thin out as groups multiply, or they would hide the cells.
+        ax.vlines(edges[1:-1], -0.5, len(columns) - 0.5, color=BLACK, linewidth=min(1.2, 12 / len(names)))
         strip: dict[str, Any] = {"colors": palette(len(present)), "transform": ax.get_xaxis_transform()}
         ax.hlines(np.full(len(present), -0.012), edges[:-1], edges[1:], linewidth=4, clip_on=False, **strip)
     sampled = f"{len(cells):,} of " if len(cells) < (codes >= 0).sum() else ""
@@ -135,32 +167,25 @@ def draw_rates(
 def named_features(adata: AnnData, features: Sequence[str], label_key: str | None) -> np.ndarray:
     """Return the positions of the features that have these names or labels, in the order given."""
     text, names = feature_labels(adata, label_key), adata.var_names.to_numpy(object)
-    wanted = [features] if isinstance(features, str) else features
+    wanted = [features] if isinstance(features, str) else [str(name) for name in features]
     found = {name: np.flatnonzero((names == name) | (text == name)) for name in wanted}
     if unknown := [name for name, positions in found.items() if not len(positions)]:
         raise ValueError(f"In `var`, no feature is called {listing(unknown)}. Check the spelling and `label_key`.")
     return np.array([at for positions in found.values() for at in positions], np.int64)
 
 
+def _colour_limit(rates: np.ndarray) -> float:
+    """Return the top of the colour scale for non-CG rates: the 99th percentile, or 1 if that is 0 or more than 1."""
+    top = float(np.quantile(rates, 0.99)) if len(rates) else 0
+    return top if 0 < top < 1 else 1
+
+
 def _sample(codes: np.ndarray) -> np.ndarray:
-    """Choose cells at even steps within each group, and at least one of each."""
-    share = min(_MAX_CELLS / (codes >= 0).sum(), 1)
+    """Choose the same share of each group's cells, and at least one. Even steps could fall in with a plate's rows."""
+    share, rng = min(_MAX_CELLS / (codes >= 0).sum(), 1), np.random.default_rng(0)
     members = [np.flatnonzero(codes == code) for code in np.unique(codes[codes >= 0])]
-    picks = [
-        cells[np.linspace(0, len(cells) - 1, max(round(share * len(cells)), 1)).round().astype(int)]
-        for cells in members
-    ]
+    picks = [rng.choice(cells, max(round(share * len(cells)), 1), replace=False) for cells in members]
     return np.sort(np.concatenate(picks))
-
-
-def _rates(adata: AnnData, cells: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    distinct, back = np.unique(columns, return_inverse=True)
-    rates = np.empty((len(cells), len(distinct)))
-    for rows, cols, tile in get_counts(adata).select(distinct).map(lambda tile: tile, "Loading counts"):
-        within = slice(*np.searchsorted(cells, [rows.start, rows.stop]))
-        mc, cov = tile.mc[cells[within] - rows.start], tile.cov[cells[within] - rows.start]
-        rates[within, cols] = mc / np.where(cov > 0, cov, np.nan)
-    return rates[:, back]
 
 
 def _main_contrast(rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,21 +6,29 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
-from scipy.ndimage import gaussian_filter1d
 
-from .._checks import check_integer, listing
-from .._files import StrPath
+from .._checks import check_choice, check_integer, listing
+from .._files import StrPath, as_path
 from ..core.genome import chrom_key
 from ..core.scan_tiles import Calls
 from ..io._gtf import is_annotation
 from ..io._regions import as_regions, read_regions
 from ..io._store_view import GroupBy, view_store
 from ._common import BLACK, GREY, axes, palette
+from ._locus_means import group_means
+from ._marks import PooledImage
+from ._text import legend, room, set_ticks, write
 
 _WIDEST = 5_000_000
-_GRID = 400
 _GENE_ROWS = 4
+# Means that all lie below this, as non-CG ones do, would be flat on an axis that runs to 1.
+_LOW_MEAN = 0.2
+_SHARE_COLORS = LinearSegmentedColormap.from_list("share", ["#56b4e9", BLACK]).with_extremes(bad="none")
+# The least height and width of a mark, in points, at which a lone call can still be seen.
+_MARK = (1.0, 1.8)
 
 
 def locus(
@@ -32,13 +40,15 @@ def locus(
     groups: Sequence[str] | None = None,
     cells: Iterable[str] | None = None,
     context: str | None = None,
+    cell_offset: bool | None = None,
     regions: StrPath | pd.DataFrame | None = None,
     genes: StrPath | pd.DataFrame | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     r"""Draw cells by sites at a locus, under the smoothed mean of each group.
 
-    Within a group, cells are sorted by their methylation inside `region`.
+    Within a group, cells are sorted by their methylation inside `region`. Calls that are too close to tell apart
+    share a mark, whose shade is their methylated share.
 
     Parameters
     ----------
@@ -51,6 +61,8 @@ def locus(
         Bases to show on either side. The whole view may span up to 5 Mb.
     groupby, groups, cells, context
         As for :func:`methvar.tl.variable_regions`.
+    cell_offset
+        Draw the means net of each cell's global level, as by default in non-CG contexts. The calls stay as they are.
     regions
         Regions to shade, such as the result of :func:`methvar.tl.variable_regions`, or a BED file.
     genes
@@ -70,9 +82,11 @@ def locus(
     >>> ax = mv.pl.locus(mv.io.import_calls("a.cov", "sites"), "chr1:800-1200", flank=200)
     """
     check_integer("flank", flank, minimum=0)
-    view = view_store(store, context=context, groupby=groupby, groups=groups, cells=cells)
+    check_choice("cell_offset", cell_offset, [None, True, False])
+    view = view_store(as_path(store), context=context, groupby=groupby, groups=groups, cells=cells)
     if genes is not None and not isinstance(genes, pd.DataFrame):
-        genes = read_regions(genes, kind="gene_bodies") if is_annotation(genes) else as_regions(genes)
+        path = as_path(genes)
+        genes = read_regions(path, kind="gene_bodies") if is_annotation(path) else as_regions(path)
     name, inner_start, inner_end = _coordinates(region, genes)
     chrom = view.store.spellings().get(chrom_key(name))
     if chrom is None:
@@ -85,43 +99,43 @@ def locus(
     shaded, genes = (_within(table, chrom, start, end) for table in (regions, genes))
     calls, codes = view.calls(chrom, start, end), view.groups.codes
     colors = palette(len(view.groups.categories)) if groupby is not None else [BLACK]
+    positions, means, adjustment = group_means(view, calls, start, end, cell_offset)
 
-    frame, floor = axes(ax, size=(7, 5)), 0 if genes is None else 0.13
+    frame, floor = axes(ax, size=(6.6 + room(view.groups.categories), 5)), 0 if genes is None else 0.13
     frame.set(frame_on=False, xticks=[], yticks=[])
     ax = axes(frame.inset_axes((0, floor, 1, 0.76 - floor)))
     top = axes(frame.inset_axes((0, 0.78, 1, 0.22), sharex=ax))
-    for code, color in enumerate(colors):
-        top.plot(*_smoothed(calls, codes[calls.cell] == code, start, end), color=color, lw=1.3)
-    top.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1], ylabel=f"Mean {view.context}")
+    for mean, color in zip(means, colors, strict=True):
+        top.plot(positions, mean, color=color, lw=1.3)
+    top.set_ylabel(adjustment.label(f"Mean {view.context}"))
+    highest = np.nanmax(means, initial=0)
+    ceiling = highest if 0 < highest < _LOW_MEAN else max(highest, 1)
+    top.set_ylim(-0.04 * ceiling, 1.04 * ceiling)
+    top.locator_params(axis="y", nbins=2, steps=[1, 2, 5, 10])
     top.tick_params(labelbottom=False)
 
-    _draw_cells(ax, calls, codes, (calls.pos >= inner_start) & (calls.pos < inner_end))
-    top.legend(
-        *ax.get_legend_handles_labels(),
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=2,
-        frameon=False,
-        fontsize=8,
-        markerscale=7 / _mark_height(len(codes)),
-    )
+    _draw_cells(ax, calls, codes, (calls.pos >= inner_start) & (calls.pos < inner_end), start, end)
+    shades = {"methylated": 1.0, "half": 0.5, "unmethylated": 0.0}
+    patches = [Patch(color=_SHARE_COLORS(share)) for share in shades.values()]
+    legend(top, patches, shades, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, handlelength=0.8)
     ax.set_ylabel(f"{len(codes):,} cells")
     if groupby is not None:
         sizes = np.bincount(codes)
-        ax.set_yticks(np.cumsum(sizes) - sizes / 2 - 0.5, view.groups.categories, parse_math=False)
+        set_ticks(ax.yaxis, np.cumsum(sizes) - sizes / 2 - 0.5, view.groups.categories)
         for label, color in zip(ax.get_yticklabels(), colors, strict=True):
             label.set(color=color)
-        ax.hlines(np.cumsum(sizes)[:-1] - 0.5, start, end, color=GREY, lw=0.6)
+        ax.hlines(np.cumsum(sizes)[:-1] - 0.5, start, end, color=GREY, lw=min(0.6, 10 / len(sizes)))
     if shaded is not None:
         for panel in (top, ax):
             for left, right in zip(shaded["start"], shaded["end"], strict=True):
-                panel.axvspan(left, right, color="#f0e442", alpha=0.25, lw=0, zorder=0)
+                panel.axvspan(left, right, color="#f0e442", alpha=0.25, lw=0, zorder=-1, snap=False)
     bottom = ax
     if genes is not None:
         bottom = axes(frame.inset_axes((0, 0, 1, floor), sharex=ax))
         _draw_genes(bottom, genes, start, end)
         ax.tick_params(bottom=False, labelbottom=False)
-    bottom.set(xlim=(start, end), xlabel=f"Position on {chrom} (bp)")
+    bottom.set_xlim(start, end)
+    write(bottom.xaxis.label, chrom, "Position on {} (bp)")
     bottom.xaxis.set(major_locator=MaxNLocator(5), major_formatter=StrMethodFormatter("{x:,.0f}"))
     return ax
 
@@ -154,41 +168,26 @@ def _find_gene(genes: pd.DataFrame, name: str) -> tuple[object, ...]:
 
 
 def _gene_names(genes: pd.DataFrame) -> np.ndarray:
-    return np.asarray(genes.get("gene", genes.index), str)
+    names = pd.Series(genes.get("gene", genes.index)).astype("string").fillna("").to_numpy(str)
+    return np.where(names == "", np.asarray(genes.index, str), names)
 
 
 def _within(table: StrPath | pd.DataFrame | None, chrom: str, start: int, end: int) -> pd.DataFrame | None:
     if table is None or (isinstance(table, pd.DataFrame) and table.empty):
         return None
-    rows = as_regions(table)
+    rows = as_regions(table if isinstance(table, pd.DataFrame) else as_path(table))
     on_chrom = rows["chrom"].isin([name for name in rows["chrom"].unique() if chrom_key(name) == chrom_key(chrom)])
     return rows[on_chrom & (rows["start"] < end) & (rows["end"] > start)].sort_values("start")
 
 
-def _smoothed(calls: Calls, chosen: np.ndarray, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return a kernel average of the chosen calls, which is missing far from any site."""
-    total, methylated = (
-        gaussian_filter1d(
-            np.histogram(calls.pos[at], _GRID, (start, end))[0].astype(float), _GRID / 60, mode="constant"
-        )
-        for at in (chosen, chosen & calls.methylated)
-    )
-    return start + (np.arange(_GRID) + 0.5) * (end - start) / _GRID, methylated / np.where(total > 0.01, total, np.nan)
-
-
-def _mark_height(n_cells: int) -> float:
-    return float(np.clip(190 / n_cells, 2, 7))
-
-
-def _draw_cells(ax: Axes, calls: Calls, codes: np.ndarray, inside: np.ndarray) -> None:
+def _draw_cells(ax: Axes, calls: Calls, codes: np.ndarray, inside: np.ndarray, start: int, end: int) -> None:
     total, methylated = (
         np.bincount(calls.cell[at], minlength=len(codes)) for at in (inside, inside & calls.methylated)
     )
     row = np.argsort(np.lexsort((methylated / np.where(total, total, np.nan), codes)))
-    for at, color, label in [(calls.methylated, BLACK, "methylated"), (~calls.methylated, "#56b4e9", "unmethylated")]:
-        style = {"marker": "|", "markersize": _mark_height(len(codes)), "markeredgewidth": 1.8, "rasterized": True}
-        ax.plot(calls.pos[at], row[calls.cell[at]], ls="", color=color, label=label, **style)  # type: ignore[arg-type]
-    ax.set(ylim=(len(codes) - 0.5, -0.5), yticks=[])
+    entries, shape = (row[calls.cell], calls.pos.astype(np.int64) - start, calls.methylated), (len(codes), end - start)
+    PooledImage(ax, entries, shape, left=start, least_mark=_MARK, cmap=_SHARE_COLORS, norm=Normalize(0, 1))
+    ax.set_yticks([])
     ax.tick_params(left=False)
 
 
@@ -202,8 +201,6 @@ def _draw_genes(ax: Axes, genes: pd.DataFrame, start: int, end: int) -> None:
         along = np.linspace(left, right, 2 + 20 * (right - left) // (end - start))
         ax.plot(along, np.full(len(along), row), color=BLACK, lw=1, marker={"+": "4", "-": "3"}.get(strand, ""), ms=6)
         if len(genes) <= 8 * _GENE_ROWS:
-            ax.text(
-                (left + right) / 2, row - 0.15, name, ha="center", va="bottom", size=7, style="italic", parse_math=False
-            )
+            write(ax.text((left + right) / 2, row - 0.15, "", ha="center", va="bottom", size=7, style="italic"), name)
     ax.set(ylim=(len(reached) - 0.6, -0.9), yticks=[])
     ax.spines["left"].set_visible(False)

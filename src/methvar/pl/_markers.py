@@ -1,17 +1,21 @@
 """The cells behind differential calls."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._checks import check_choice, check_integer
-from .._data import Data, get_counts, is_non_cg, labels, modality, stored
+from .._checks import check_choice, check_integer, listing
+from .._data import CellOffset, Data, is_non_cg, labels, modality, stored
 from ..get._diff import diff_rows
-from ._common import BLACK, axes, feature_labels, palette
+from ..get._levels import Adjustment
+from ._common import BLACK, axes, feature_labels, palette, span_rates
 from ._heatmap import draw_rates, named_features
+from ._text import room, set_ticks, set_title, write
 
 
 def feature_rates(
@@ -20,6 +24,7 @@ def feature_rates(
     *,
     groupby: str | None = None,
     groups: Sequence[str] | None = None,
+    cell_offset: CellOffset = None,
     label_key: str | None = None,
     key: str = "diff",
     mod: str | None = None,
@@ -39,6 +44,9 @@ def feature_rates(
         The ``obs`` column of groups; by default that of :func:`methvar.tl.diff`.
     groups
         The groups to draw, in order; by default all.
+    cell_offset
+        Draw rates net of each cell's global level, as in :func:`methvar.tl.diff`. By default they are net of what the
+        test of these groups took out, batches included; without one, of the level in non-CG contexts.
     label_key
         The ``var`` column that labels features; by default ``gene``, if present.
     key
@@ -60,33 +68,43 @@ def feature_rates(
     'feature_3'
     """
     adata = modality(adata, mod)
-    groupby = groupby or stored(adata, key, step="tl.diff")["params"]["groupby"]
+    entry = adata.uns.get(key)
+    tested = isinstance(entry, Mapping) and entry.get("params", {}).get("groupby") == groupby
+    if groupby is None or tested or key != "diff":
+        result = stored(adata, key, step="tl.diff")
+        groupby = result["params"]["groupby"] if groupby is None else groupby
+        adjustment = _as_tested(adata, result, cell_offset)
+    else:
+        adjustment = Adjustment.of(adata, {}, cell_offset)
     named = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
     shown = list(named.categories) if groups is None else [str(name) for name in np.atleast_1d(groups)]
     for name in shown or [""]:
         check_choice("groups", name, named.categories)
     at = named_features(adata, [feature], label_key)
     if len(at) > 1:
-        raise ValueError(f"{feature!r} names {len(at)} features, such as {adata.var_names[at[0]]!r}. Name one of them.")
-    mc, cov = (layer[:, 0] for layer in get_counts(adata).select(at).to_dense())
+        names = adata.var_names[at]
+        remedy = f"Name one of {listing(names)}" if names.is_unique else "Call `var_names_make_unique()`"
+        raise ValueError(f"{feature!r} names {len(at)} features. {remedy}.")
+    rate, cov = (values[:, 0] for values in adjustment.load(adata, np.arange(adata.n_obs), at))
 
-    ax = axes(ax, (min(2.4 + 0.55 * len(shown), 16), 3.6))
-    area, jitter, ticks = np.clip(6000 / max((cov > 0).sum(), 1), 3, 40), np.random.default_rng(0), []
+    upright = len(shown) > 3 or room(shown) > 0.6  # inches; side by side they would collide
+    ax = axes(ax, (min(2.6 + 0.55 * len(shown), 16), 3.6 + upright * 1.25 * room(shown)))
+    area, jitter, counts = np.clip(6000 / max((cov > 0).sum(), 1), 3, 40), np.random.default_rng(0), []
     for x, (name, color) in enumerate(zip(shown, palette(len(shown)), strict=True)):
         cells = (named == name) & (cov > 0)
-        rates, sizes = mc[cells] / cov[cells], area * (0.25 + np.sqrt(cov[cells] / max(cov.max(), 1)))
+        rates, sizes = rate[cells], area * (0.25 + np.sqrt(cov[cells] / max(cov.max(), 1)))
         spread = x + jitter.uniform(-0.25, 0.25, len(rates))
         ax.scatter(spread, rates, s=sizes, color=color, alpha=0.65, linewidths=0, rasterized=True)
         if len(rates):
             ax.plot([x - 0.33, x + 0.33], [rates.mean()] * 2, color=BLACK, linewidth=1.6)
             ax.plot([x, x], np.quantile(rates, [0.25, 0.75]), color=BLACK, linewidth=0.8)
-        ticks.append(f"{name} ({len(rates):,})")
-    ax.set_xticks(range(len(shown)), ticks, rotation=90 * (len(shown) > 3), parse_math=False)
-    ax.set(xlim=(-0.6, len(shown) - 0.4), ylabel="Methylation rate")
-    ax.set_xlabel(f"{groupby} (covered cells)", parse_math=False)
+        counts.append(len(rates))
+    set_ticks(ax.xaxis, range(len(shown)), shown, counts=counts, rotation=90 * upright)
+    ax.set(xlim=(-0.6, len(shown) - 0.4), ylabel=adjustment.label("Methylation rate"))
+    write(ax.xaxis.label, groupby, "{} (covered cells)")
     if not is_non_cg(adata):
-        ax.set_ylim(-0.04, 1.04)
-    ax.set_title(feature_labels(adata, label_key)[at[0]], parse_math=False)
+        span_rates(ax, rate)
+    set_title(ax, feature_labels(adata, label_key)[at[0]])
     return ax
 
 
@@ -103,6 +121,8 @@ def marker_heatmap(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the rates of each group's best calls (rows) in the cells (columns), with unobserved entries left blank.
+
+    The rates are net of what the test took out: the cells' global levels and the batches' means.
 
     Parameters
     ----------
@@ -140,12 +160,23 @@ def marker_heatmap(
     adata = modality(adata, mod)
     check_integer("n_top", n_top)
     check_choice("direction", direction, [None, "lower", "higher"])
-    rows, params = diff_rows(adata, key, groups, test), adata.uns[key]["params"]
+    check_choice("test", test, ["mu", "epsilon", "gamma"])
+    rows, result = diff_rows(adata, key, groups, test), stored(adata, key, step="tl.diff")
     rows = rows[rows["significant"] & ((rows["direction"] == direction) | (direction is None))]
     if rows.empty:
         raise ValueError(f"No feature is called in the {test!r} test for this choice of `groups` and `direction`.")
     best = [part.head(n_top).sort_values("direction", kind="stable") for _, part in rows.groupby("group", sort=False)]
+    columns, adjustment = pd.concat(best)["position"].unique(), _as_tested(adata, result, None)
+    return draw_rates(adata, columns, adjustment, groups=_compared(adata, result), label_key=label_key, ax=ax)
+
+
+def _compared(adata: AnnData, result: Mapping[str, Any]) -> pd.Categorical:
+    """Return the cells' groups, which are missing for those that took no part in the test."""
+    params = result["params"]
     named = labels(adata, "obs", params["groupby"], argument="groupby", allow_missing=True)
-    if params["reference"] != "rest":
-        named = named.set_categories([*adata.uns[key]["groups"], params["reference"]])
-    return draw_rates(adata, pd.concat(best)["position"].unique(), groups=named, label_key=label_key, ax=ax)
+    return named if params["reference"] == "rest" else named.set_categories([*result["groups"], params["reference"]])
+
+
+def _as_tested(adata: AnnData, result: Mapping[str, Any], cell_offset: CellOffset) -> Adjustment:
+    adjustment = Adjustment.of(adata, result["params"], cell_offset)
+    return replace(adjustment, compared=_compared(adata, result).codes >= 0)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from anndata import AnnData
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from .._data import Data, modality
-from ._common import BLACK, axes, palette
-from ._fitted import draw_features, estimate, label_features, legend, scale_axes, selections
+from .._data import Data, modality, stored
+from ._common import BLACK, axes, check_label_key, palette
+from ._fitted import draw_features, estimate, label_features, scale_axes, selections, top_legend
+from ._text import side_legend, side_legend_room
 
 
 def mean_overdispersion(
@@ -44,12 +46,18 @@ def mean_overdispersion(
     >>> ax = mv.pl.mean_overdispersion(adata)
     """
     adata = modality(adata, mod)
-    ax = _against_mean(adata, "gamma", labels, label_key, key, ax)
-    fit = adata.uns[key]
-    names, colors = (["Trend"], [BLACK]) if len(fit["classes"]) == 1 else (fit["classes"], palette(len(fit["classes"])))
+    check_label_key(mean_overdispersion, labels, label_key)
+    fit = stored(adata, key, step="tl.fit")
+    several = len(fit["classes"]) > 1
+    names, colors = (fit["classes"], palette(len(fit["classes"]))) if several else (["Trend"], [BLACK])
+    width = 4.8 + several * side_legend_room([*names, "Highly variable (1,000)"])
+    ax, handles = _against_mean(adata, "gamma", labels, label_key, key, ax, width)
     for x, y, name, color in zip(fit["trend_x"], fit["trend_y"], names, colors, strict=True):
-        ax.plot(x, y, color=color, label=name)
-    legend(ax)
+        handles += ax.plot(x, y, color=color, label=name)
+    if several:
+        side_legend(ax, handles, [handle.get_label() for handle in handles])
+    else:
+        top_legend(ax, handles)
     return ax
 
 
@@ -73,18 +81,25 @@ def residual_overdispersion(
     >>> mv.tl.fit(adata)
     >>> ax = mv.pl.residual_overdispersion(adata, labels=3)
     """
-    ax = _against_mean(modality(adata, mod), "epsilon", labels, label_key, key, ax)
+    check_label_key(residual_overdispersion, labels, label_key)
+    ax, handles = _against_mean(modality(adata, mod), "epsilon", labels, label_key, key, ax)
     ax.axhline(0, color=BLACK, linewidth=0.8)
-    legend(ax)
+    top_legend(ax, handles)
     return ax
 
 
 def _against_mean(
-    adata: AnnData, parameter: str, labels: int | Sequence[str], label_key: str | None, key: str, ax: Axes | None
-) -> Axes:
+    adata: AnnData,
+    parameter: str,
+    labels: int | Sequence[str],
+    label_key: str | None,
+    key: str,
+    ax: Axes | None,
+    width: float = 4.8,
+) -> tuple[Axes, list[Artist]]:
     x, y, chosen = estimate(adata, key, "mu"), estimate(adata, key, parameter), selections(adata, key)
-    ax = axes(ax)
-    draw_features(ax, x, y, chosen)
-    scale_axes(ax, adata, "mu", parameter)
+    ax = axes(ax, (width, 3.8))
+    handles = draw_features(ax, x, y, chosen)
+    scale_axes(ax, adata, key, "mu", parameter)
     label_features(ax, adata, x, y, chosen[0].rank if chosen else -estimate(adata, key, "epsilon"), labels, label_key)
-    return ax
+    return ax, handles

@@ -20,6 +20,7 @@ from ..pp._annotate_peaks import KEY as ANNOTATION_KEY
 from ..pp._annotate_peaks import PARTS
 from ..tl._peak_clusters import KEY
 from ._common import BLACK, GREY, RED, axes
+from ._text import set_ticks, set_title
 
 _METAGENE_BINS = 150
 _FEWEST_FOR_A_PROFILE = 5
@@ -203,7 +204,7 @@ def _shares(ax: Axes, members: list[pd.Series], colors: np.ndarray) -> None:
         share = values.value_counts().reindex(parts, fill_value=0) / max(len(values), 1)
         left = np.arange(len(parts)) - 0.4 + index * width
         ax.bar(left, share, width, align="edge", color=colors[index], label=f"{index} ({len(values):,})")
-    ax.set_xticks(range(len(parts)), parts, parse_math=False)
+    set_ticks(ax.xaxis, range(len(parts)), parts)
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set_ylabel("Share of the cluster's peaks")
 
@@ -227,5 +228,5 @@ def _panels(
     for panel, fit in zip(panels, fits, strict=True):
         draw(panel, fit)
         if "group" in fit:
-            panel.set_title(fit["group"], parse_math=False)
+            set_title(panel, fit["group"])
     return panels if len(panels) > 1 else panels[0]

@@ -1,15 +1,17 @@
 """Plots of quality measures."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from .._checks import check_choice
+from .._checks import check_choice, check_unused
 from .._data import Data, column, labels, modality, stored
 from ._common import BLUE, GREY, axes, palette
+from ._marks import points
+from ._text import side_legend, side_legend_room, write
 
 
 def qc(
@@ -52,8 +54,7 @@ def qc(
     check_choice("kind", kind, ["cells", "conversion", "features"])
     summary = stored(adata, "qc", step="pp.qc")
     if kind == "features":
-        if groupby is not None:
-            raise ValueError("`groupby` colours cells, so it does not apply to `kind='features'`. Leave it out.")
+        check_unused(qc, "with `kind='features'`, as it colours cells", groupby=groupby)
         return _feature_coverage(adata, ax)
     if kind == "cells":
         return _against_depth(adata, "global_rate", f"Global {summary.get('context', 'DNA')} methylation", groupby, ax)
@@ -70,34 +71,22 @@ def _against_depth(adata: AnnData, name: str, label: str, groupby: str | None, a
     depth_name, depth_label = ("n_sites", "Covered sites") if "n_sites" in adata.obs else ("total_cov", "Reads")
     depth, value = (column(adata, "obs", key).to_numpy(float) for key in (depth_name, name))
     shown = (depth > 0) & np.isfinite(value)
-    series: list[tuple[str, Any, np.ndarray]] = [("", BLUE, shown)]
-    if groupby is not None:
+    if groupby is None:
+        ax = axes(ax)
+        points(ax, depth, value, np.where(shown, 0, -1), [BLUE], largest=20)
+    else:
         groups = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
-        colours = palette(len(groups.categories))
-        series = [(group, colours[at], shown & (groups.codes == at)) for at, group in enumerate(groups.categories)]
-        series += [("unlabelled", GREY, shown & groups.isna())] * bool(groups.isna().any())
-    ax = axes(ax)
-    size = float(np.clip(12_000 / adata.n_obs, 2, 20))
-    dots = [ax.scatter(depth[m], value[m], s=size, color=c, linewidths=0, rasterized=True) for _, c, m in series]
-    if groupby is not None:
-        legend = ax.legend(
-            dots,
-            [group for group, _, _ in series],
-            title=groupby,
-            frameon=False,
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            fontsize=8,
-            ncols=-(-len(series) // 16),
-            markerscale=(20 / size) ** 0.5,
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        names = [*groups.categories, *["unlabelled"] * bool(groups.isna().any())]
+        codes = np.where(groups.isna(), len(groups.categories), groups.codes.astype(int))
+        ax = axes(ax, (4.2 + side_legend_room(names), 3.8))
+        colours = [*palette(len(groups.categories)), GREY]
+        side_legend(ax, points(ax, depth, value, np.where(shown, codes, -1), colours, largest=20), names, groupby)
     if shown.any() and depth[shown].max() > 20 * depth[shown].min():
         ax.set_xscale("log")
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     hidden = f" ({(~shown).sum():,} without a value not shown)" if not shown.all() else ""
-    ax.set(xlabel=depth_label, ylabel=label, title=f"{adata.n_obs:,} cells{hidden}")
+    ax.set(xlabel=depth_label, title=f"{adata.n_obs:,} cells{hidden}")
+    write(ax.yaxis.label, label)
     return ax
 
 

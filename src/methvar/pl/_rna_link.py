@@ -9,12 +9,15 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._checks import check_between
-from .._data import Data, get_counts, stored
+from .._data import CellOffset, Data, is_non_cg, stored
 from .._data import labels as group_labels
+from ..get._levels import Adjustment
 from ..get._pairing import pair
 from ..get._rna_link import variability_table
 from ..tl._expression import get_expression
-from ._common import BLACK, BLUE, GREY, RED, axes, chosen_labels, label_points, palette, points
+from ._common import BLACK, BLUE, GREY, RED, axes, chosen_labels, label_points, palette, span_rates
+from ._marks import points
+from ._text import legend, room, set_ticks, set_title, write
 
 
 def rna_link(
@@ -58,7 +61,7 @@ def rna_link(
     """
     check_between("percentile", percentile, 0.5, 1, closed=True)
     paired = pair(adata, rna, mod, gene_key, rna_gene_key)
-    stored(paired.met, key, step="tl.fit")
+    adjustment = Adjustment.of(paired.met, stored(paired.met, key, step="tl.fit")["params"])
     stored(paired.rna, rna_key, step="tl.rna_variability")
     table = variability_table(paired, key, rna_key).dropna(subset=["epsilon", "rna_epsilon"])
     if table.empty:
@@ -69,18 +72,16 @@ def rna_link(
     rna_only = (y >= y_cut) & (x < min(x_cut, 0))
     # The two groups take turns, each from its outer corner inwards.
     turn = pd.Series(y + np.abs(x))[both | rna_only].groupby(both[both | rna_only]).rank(ascending=False)
-    drawn = AnnData(var=pd.DataFrame(index=table["feature"].astype(str).to_numpy()))
-    named = chosen_labels(drawn, labels, text, turn.sort_values().index.to_numpy())
+    named = chosen_labels(pd.Index(table["feature"]), labels, text, turn.sort_values().index.to_numpy())
 
     ax = axes(ax, (5.2, 4.4))
-    rest = ~(both | rna_only)
-    points(ax, x[rest], y[rest])
-    points(ax, x[both], y[both], color=RED, label=f"Variable in both ({both.sum():,})")
-    points(ax, x[rna_only], y[rna_only], color=BLUE, label=f"Variable in RNA only ({rna_only.sum():,})")
+    _, *handles = points(ax, x, y, np.select([both, rna_only], [1, 2]), [GREY, RED, BLUE])
     ax.axhline(y_cut, color=BLACK, lw=0.6, ls="--")
     ax.axvline(x_cut, color=BLACK, lw=0.6, ls="--")
-    ax.set(xlabel="Promoter methylation: residual overdispersion", ylabel="RNA: residual overdispersion")
-    ax.legend(frameon=False, fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    ax.set_xlabel(adjustment.label("Promoter methylation: residual overdispersion"))
+    ax.set_ylabel("RNA: residual overdispersion")
+    names = [f"Variable in both ({both.sum():,})", f"Variable in RNA only ({rna_only.sum():,})"]
+    legend(ax, handles, names, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     label_points(ax, x[named], y[named], text[named])
     return ax
 
@@ -94,6 +95,8 @@ def rna_gene(
     layer: str | None = None,
     gene_key: str | None = None,
     rna_gene_key: str | None = None,
+    cell_offset: CellOffset = None,
+    rna_key: str = "rna_variability",
     mod: str | None = None,
     ax: Sequence[Axes] | None = None,
 ) -> tuple[Axes, Axes]:
@@ -107,7 +110,7 @@ def rna_gene(
         A gene's symbol or id, or a promoter's name. Of several promoters of a gene, the best covered is drawn.
     groupby
         An ``obs`` column of the methylation, the RNA or the MuData, such as the stage.
-    rna, layer, gene_key, rna_gene_key, mod
+    rna, layer, gene_key, rna_gene_key, cell_offset, rna_key, mod
         As in :func:`methvar.get.rna_link`.
     ax
         Two axes to draw on.
@@ -128,10 +131,11 @@ def rna_gene(
     found = np.flatnonzero((np.array([paired.met.var_names[paired.features], *paired.names()]) == gene).any(axis=0))
     if not len(found):
         raise ValueError(f"`gene` is {gene!r}, which is not in both modalities. `methvar.get.rna_link` lists those.")
-    mc, cov = (part[paired.met_cells] for part in get_counts(paired.met).select(paired.features[found]).to_dense())
+    adjustment = Adjustment.of(paired.met, {}, cell_offset)
+    rates, cov = adjustment.load(paired.met, paired.met_cells, paired.features[found])
     best = np.count_nonzero(cov, axis=0).argmax()
-    mc, cov, at = mc[:, best], cov[:, best], found[best]
-    expression = get_expression(paired.rna, layer).load(paired.rna_cells, paired.genes[[at]])
+    rates, cov, at = rates[:, best], cov[:, best], found[best]
+    expression = get_expression(paired.rna, layer, rna_key).load(paired.rna_cells, paired.genes[[at]])
 
     cells, groups = paired.met.obs_names[paired.met_cells], pd.Categorical(["All cells"] * len(cov))
     if groupby is not None:
@@ -139,16 +143,22 @@ def rna_gene(
         owner = paired.met if groupby in paired.met.obs else owner
         groups = group_labels(owner, "obs", groupby, argument="groupby", allow_missing=True)
         groups = groups[owner.obs_names.get_indexer(cells)].remove_unused_categories()
+        if groups.isna().all():
+            raise ValueError(f"`obs[{groupby!r}]` (from `groupby`) labels no shared cell. Name another column.")
     if ax is None:
-        size = max(3.2, 1.2 + 0.6 * len(groups.categories)), 4.6
+        names = room(groups.categories)
+        size = np.clip(1.2 + 0.6 * len(groups.categories), 3.2, 16) + names, 4.4 + 0.6 * names
         ax = plt.subplots(2, sharex=True, figsize=size, layout="constrained")[1]
     top, bottom = map(axes, ax)
     seen = cov > 0
     _by_group(top, expression.values()[:, 0], groups, np.full(len(cov), 10))
-    _by_group(bottom, mc[seen] / cov[seen], groups[seen], 4 + 20 * cov[seen] / max(cov.max(), 1))
-    top.set_title(paired.labels()[at], style="italic", parse_math=False)
+    _by_group(bottom, rates[seen], groups[seen], 4 + 20 * cov[seen] / max(cov.max(), 1))
+    set_title(top, paired.labels()[at], style="italic")
     top.set(ylabel="Expression" if expression.size_factors is None else "Expression, log(x + 1)")
-    bottom.set(ylabel="Promoter methylation", xlabel=groupby or "", ylim=(-0.04, 1.04))
+    bottom.set_ylabel(adjustment.label("Promoter methylation"))
+    write(bottom.xaxis.label, groupby or "")
+    if not is_non_cg(paired.met):
+        span_rates(bottom, rates)
     return top, bottom
 
 
@@ -169,4 +179,4 @@ def _by_group(ax: Axes, values: np.ndarray, groups: pd.Categorical, sizes: np.nd
         boxprops={"color": GREY},
         whiskerprops={"color": GREY},
     )
-    ax.set_xticks(positions, groups.categories, rotation=30, ha="right", parse_math=False)
+    set_ticks(ax.xaxis, positions, groups.categories, rotation=30, ha="right")

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from .._checks import check_choice
 from .._data import Data, modality
 from ..core.decision import efdr_curve
-from ._common import BLACK, axes
-from ._fitted import AXIS_LABELS, Selection, draw_features, estimate, label_features, legend, scale_axes
+from ._common import BLACK, axes, check_label_key
+from ._fitted import AXIS_LABELS, Selection, draw_features, estimate, label_features, scale_axes, top_legend
 
 
 def tail_probability(
@@ -53,17 +53,20 @@ def tail_probability(
     """
     adata = modality(adata, mod)
     check_choice("x", x, AXIS_LABELS)
+    check_label_key(tail_probability, labels, label_key)
     selection = _with_probabilities(adata, key)
-    values = estimate(adata, selection.info["params"]["key"], x)
+    fit_key = selection.info["params"]["key"]
+    values = estimate(adata, fit_key, x)
     ax = axes(ax)
-    draw_features(ax, values, selection.probability, [selection])
+    handles = draw_features(ax, values, selection.probability, [selection])
     if selection.called.any():
         cut = selection.probability[selection.called].min()
-        ax.axhline(cut, color=BLACK, linestyle="--", linewidth=0.8, label=f"EFDR {selection.info['efdr']:.2f}")
-    scale_axes(ax, adata, x)
+        label = f"EFDR {selection.info['efdr']:.2f}"
+        handles.append(ax.axhline(cut, color=BLACK, linestyle="--", linewidth=0.8, label=label))
+    scale_axes(ax, adata, fit_key, x)
     ax.set(ylabel="Tail probability", ylim=(-0.03, 1.15), yticks=np.linspace(0, 1, 6))
     label_features(ax, adata, values, selection.probability, selection.rank, labels, label_key)
-    legend(ax)
+    top_legend(ax, handles)
     return ax
 
 
@@ -90,7 +93,7 @@ def efdr(adata: Data, *, key: str = "hvf", mod: str | None = None, ax: Axes | No
             n_called, selection.info["efdr"], "o", color=selection.color, markersize=5, label=f"{n_called:,} called"
         )
     ax.set(xscale="log", xlabel="Features called", ylabel="Expected false discovery rate", ylim=(0, 1))
-    legend(ax)
+    top_legend(ax, ax.get_legend_handles_labels()[0])
     return ax
 
 

@@ -1,12 +1,16 @@
 """Each cell's methylation around a set of positions."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 
 from .._checks import check_integer
 from .._data import Data, column, context, get_counts, labels, modality, stored
 from ._common import BLUE, axes, palette
+from ._marks import shuffled
+from ._text import side_legend, side_legend_room
 
 
 def site_profile(
@@ -41,23 +45,31 @@ def site_profile(
     params = stored(adata, "site_profile", step="tl.site_profile")["params"]
     offset = column(adata, "var", "offset").to_numpy()
     mc, cov = get_counts(adata).to_dense()
-    members = {"all cells": np.ones(adata.n_obs, bool)}
+    groups = pd.Categorical(["all cells"] * adata.n_obs)
     if groupby is not None:
         groups = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
-        members = {name: np.asarray(groups == name) for name in groups.categories}
+    names = list(groups.categories)
+    if not names:
+        raise ValueError(f"`obs[{groupby!r}]` (from `groupby`) labels no cell. Name another column.")
+    colors = to_rgba_array([BLUE] if groupby is None else palette(len(names)))
 
-    ax = axes(ax)
+    ax = axes(ax, (4.8 if groupby is None else 4.2 + side_legend_room(names), 3.8))
+    cells = shuffled(adata.n_obs)
+    cells = cells[groups.codes[cells] >= 0]
     rates = np.where(cov >= min_cov, mc / np.maximum(cov, 1), np.nan)
+    lines = list(np.stack(np.broadcast_arrays(offset, rates[cells]), axis=-1))
     alpha = float(np.clip(3 / np.sqrt(adata.n_obs), 0.03, 0.6))
-    for (name, member), color in zip(members.items(), palette(len(members)) if groupby else [BLUE], strict=True):
-        lines = np.stack(np.broadcast_arrays(offset, rates[member]), axis=-1)
-        ax.add_collection(LineCollection(list(lines), colors=[color], linewidths=0.5, alpha=alpha, rasterized=True))
-        total = cov[member].sum(axis=0)
-        ax.plot(offset, mc[member].sum(axis=0) / np.where(total, total, np.nan), color=color, lw=2, label=name)
+    ax.add_collection(
+        LineCollection(lines, colors=colors[groups.codes[cells]], linewidths=0.5, alpha=alpha, rasterized=True)
+    )
+    pooled = []
+    for code, color in enumerate(colors):
+        methylated, total = (layer[groups.codes == code].sum(axis=0) for layer in (mc, cov))
+        pooled += ax.plot(offset, methylated / np.where(total, total, np.nan), color=color, lw=2, label=names[code])
     ax.set(xlabel=f"Distance from the {params['anchor']} (bp)", ylabel=f"{context(adata)} methylation")
     ax.set(xlim=(-params["flank"], params["flank"]))
     ax.set_ylim(bottom=0)
     ax.locator_params(axis="x", nbins=4)
     if groupby is not None:
-        ax.legend(title=groupby, frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+        side_legend(ax, pooled, names, groupby)
     return ax

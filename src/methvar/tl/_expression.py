@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
 
 from .._checks import listing
-from .._data import column
+from .._data import column, result_column, stored
 from ..core.expression import Expression
+
+KEY = "rna_variability"
 
 
 def expression_matrix(adata: AnnData, layer: str | None) -> Any:
@@ -24,7 +27,13 @@ def expression_matrix(adata: AnnData, layer: str | None) -> Any:
     return matrix
 
 
-def get_expression(adata: AnnData, layer: str | None = None) -> Expression:
-    """Return log expression. Counts are scaled by the size factors of `rna_variability`, if it has run."""
-    factors = column(adata, "obs", "rna_size_factor").to_numpy(float) if "rna_size_factor" in adata.obs else None
-    return Expression.of(expression_matrix(adata, layer), factors if factors is not None and all(factors > 0) else None)
+def get_expression(adata: AnnData, layer: str | None = None, rna_key: str = KEY) -> Expression:
+    """Return log expression. Counts are scaled by the size factors under `rna_key`, if those are of the same layer."""
+    matrix, name = expression_matrix(adata, layer), result_column("rna_size_factor", rna_key, KEY)
+    if rna_key == KEY and KEY not in adata.uns:
+        return Expression.of(matrix)
+    if stored(adata, rna_key, step="tl.rna_variability")["params"].get("layer") != layer or name not in adata.obs:
+        return Expression.of(matrix)
+    factors = column(adata, "obs", name).to_numpy(float)
+    # A cell without counts has a factor of 0, and a cell that was added later has none.
+    return Expression.of(matrix, None if np.isnan(factors).any() else np.where(factors > 0, factors, 1))

@@ -1,0 +1,46 @@
+"""The smoothed mean of each group of cells along a locus."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+from scipy.ndimage import gaussian_filter1d
+
+from .._data import get_counts, get_offsets
+from ..core.net_rates import NetRates
+from ..core.scan_tiles import Calls
+from ..get._levels import Adjustment
+from ..io._store_view import StoreView
+
+_GRID = 400
+_BANDWIDTH = _GRID / 60
+# Under this many smoothed calls, the nearest site is about two bandwidths away.
+_FEWEST_CALLS = 0.01
+
+
+def group_means(
+    view: StoreView, calls: Calls, start: int, end: int, cell_offset: bool | None
+) -> tuple[np.ndarray, np.ndarray, Adjustment]:
+    """Return positions, each group's kernel average there (missing far from any site), and what it is net of."""
+    binned = _binned(view, calls, start, end)
+    counts, adjustment = get_counts(binned), Adjustment.of(binned, {}, cell_offset)
+    offsets = get_offsets(binned, counts, cell_offset=bool(adjustment.cell_offset) and "global_rate", batch_key=None)
+    net, codes = NetRates.of(counts, offsets), view.groups.codes
+    members = sparse.csc_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+    sums = np.zeros((2, len(view.groups.categories), _GRID))
+    for rows, cols, layers in counts.map(lambda tile: (net.methylated(tile), tile.cov), "Averaging"):
+        sums[:, :, cols] += [members[:, rows] @ layer for layer in layers]
+    methylated, total = gaussian_filter1d(sums, _BANDWIDTH, mode="constant")
+    positions = start + (np.arange(_GRID) + 0.5) * (end - start) / _GRID
+    return positions, methylated / np.where(total > _FEWEST_CALLS, total, np.nan), adjustment
+
+
+def _binned(view: StoreView, calls: Calls, start: int, end: int) -> AnnData:
+    """Count each cell's calls along the grid. Its level comes from the whole genome, not from the locus."""
+    at = calls.cell, (calls.pos.astype(np.int64) - start) * _GRID // (end - start)
+    values = {"mc": calls.methylated.astype(np.int32), "cov": np.ones(len(calls.pos), np.int32)}
+    layers = {name: sparse.csr_matrix((value, at), (len(view.chosen), _GRID)) for name, value in values.items()}
+    totals = [view.store.cells[cell].totals for cell in view.chosen]
+    mc, cov = (np.array([total[f"{name}_{view.context}"] for total in totals]) for name in layers)
+    obs = pd.DataFrame({"global_rate": mc / np.where(cov, cov, np.nan)}, view.store.obs.index[view.chosen])
+    return AnnData(obs=obs, var=pd.DataFrame({"context": view.context}, np.arange(_GRID).astype(str)), layers=layers)

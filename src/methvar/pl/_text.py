@@ -1,0 +1,127 @@
+"""Users' names in plots. Every such name is drawn through this module, as literal text that fits and has glyphs."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.legend import Legend
+from matplotlib.text import Text
+
+# Room for any region's coordinates, such as chr10:100000000-100100000.
+_LONGEST_NAME = 32
+_LONGEST_TITLE_LINE = 40
+_LEGEND_ROWS, _LEGEND_COLUMNS = 16, 4
+_INCHES_PER_LETTER = 0.07  # at 8 points
+
+
+def shortened(names: Iterable[object]) -> list[str]:
+    """Put each name on one line, and cut the middle out of long ones. Names that differ stay different."""
+    whole = [" ".join(str(name).splitlines()) for name in names]
+    half = _LONGEST_NAME // 2
+    short = {name: name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}" for name in whole}
+    uses, seen = Counter(short.values()), Counter[str]()
+    for name, text in short.items():
+        if uses[text] > 1:
+            seen[text] += 1
+            short[name] = f"{text} [{seen[text]}]"
+    return [short[name] for name in whole]
+
+
+def room(names: Iterable[object]) -> float:
+    """Return the inches that the longest of these names takes."""
+    return _INCHES_PER_LETTER * max(map(len, shortened(names)), default=0)
+
+
+def write(text: Text, name: object, template: str = "{}") -> Text:
+    """Set an axis label or an annotation to a name, within `template`."""
+    (string,), style = _literal([template.format(*shortened([name]))])
+    text.set(text=string, **style)
+    return text
+
+
+def set_title(ax: Axes, *names: object, template: str = "{}", **options: Any) -> None:
+    """Put these names in the title, on two lines if they are long."""
+    string = template.format(*shortened(names))
+    if len(string) > _LONGEST_TITLE_LINE:
+        string = template.replace(" ", "\n", 1).format(*shortened(names))
+    (string,), style = _literal([string])
+    ax.set_title(string, **style, **options)
+
+
+def set_ticks(
+    axis: Axis, positions: Any, names: Iterable[object], *, counts: Sequence[int] | None = None, **options: Any
+) -> None:
+    """Name the ticks at `positions`, with `counts` in brackets."""
+    strings = shortened(names)
+    if counts is not None:
+        strings = [f"{string} ({count:,})" for string, count in zip(strings, counts, strict=True)]
+    strings, style = _literal(strings)
+    axis.set_ticks(positions, strings, **style, **options)
+
+
+def legend(ax: Axes, handles: Sequence[Artist], names: Iterable[object], **options: Any) -> Legend:
+    """Add a legend of names."""
+    # Matplotlib drops the labels that start with an underscore, so they are filled in afterwards.
+    box = ax.legend(handles, ["name"] * len(handles), **{"frameon": False, "fontsize": 8} | options)
+    strings, style = _literal(shortened(names))
+    for text, string in zip(box.get_texts(), strings, strict=True):
+        text.set(text=string, **style)
+    return box
+
+
+def side_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object], title: str | None = None) -> None:
+    """Add a legend of groups to the right. Of more groups than colours can tell apart, it names the first."""
+    n_named = min(len(names), _LEGEND_ROWS * _LEGEND_COLUMNS)
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": _columns(names)}
+    box = legend(ax, handles[:n_named], names[:n_named], title=" " if title else None, title_fontsize=8, **place)
+    if title:
+        write(box.get_title(), title, "{}" if n_named == len(names) else f"{{}} ({n_named} of {len(names):,})")
+
+
+def side_legend_room(names: Sequence[object]) -> float:
+    """Return the inches that :func:`side_legend` takes."""
+    handle = 0.6
+    return _columns(names) * (handle + room(names))
+
+
+def _columns(names: Sequence[object]) -> int:
+    return min(max(-(-len(names) // _LEGEND_ROWS), 1), _LEGEND_COLUMNS)
+
+
+def _literal(strings: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """Return the strings and the properties that draw them as they are.
+
+    A character that no installed font has is spelt as its code, since empty boxes would all look the same.
+    """
+    families = tuple(matplotlib.rcParams["font.family"])
+    fonts = {letter: _family_with(letter, families) for letter in set("".join(strings))}
+    codes = {ord(letter): f"<U+{ord(letter):04X}>" for letter, family in fonts.items() if family is None}
+    further = sorted({family for family in fonts.values() if family and family not in families})
+    style = {"parse_math": False, "usetex": False, "fontfamily": [*families, *further]}
+    return [string.translate(codes) for string in strings], style
+
+
+@cache
+def _family_with(letter: str, preferred: tuple[str, ...]) -> str | None:
+    if letter == "\n" or (letter.isascii() and letter.isprintable()):
+        return preferred[0]
+    if unicodedata.category(letter) in ("Cc", "Cs"):
+        return None
+    # The last-resort font has a placeholder for every character, and the cm fonts have their own encoding.
+    regular = {font.name for font in font_manager.fontManager.ttflist if (font.style, font.weight) == ("normal", 400)}
+    installed = sorted(name for name in regular if not name.startswith(("Last Resort", ".", "cm")))
+    for family in (*preferred, *installed):
+        path = font_manager.findfont(font_manager.FontProperties(family=[family]))
+        try:
+            if font_manager.get_font(path).get_char_index(ord(letter)):
+                return family
+        except (OSError, RuntimeError):  # a font that was removed, or that has bitmaps only
+            continue
+    return None

@@ -210,7 +210,7 @@ def test_bad_options(paths, options, message):
         mv.io.read_calls(paths, **options)
 
 
-@pytest.mark.parametrize(("reads", "dtype"), [(300, np.uint16), (70_000, np.int32)])
+@pytest.mark.parametrize(("reads", "dtype"), [(300, np.int32), (70_000, np.int32), (30_000_000, np.int64)])
 @pytest.mark.parametrize("size", [10_000, 10])
 def test_large_results_are_compact(tmp_path, monkeypatch, reads, dtype, size):
     monkeypatch.setattr("methvar.io._call_counts._ROOMY_ENTRIES", 1)

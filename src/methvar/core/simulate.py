@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from .._parallel import ordered_map
+from .count_types import count_type
 from .trend import Basis
 
 W_MU = np.array([-0.5, -1.5])
@@ -39,7 +40,7 @@ def simulate_counts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw methylated and total counts. `offset` shifts the logit mean, and broadcasts to cells x features."""
     shape = n_cells, len(truth.level)
-    mc, cov = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
+    mc, cov = np.zeros(shape, count_type(n_cpgs)), np.zeros(shape, count_type(n_cpgs))
     concentration, offsets = np.exp(-truth.trend - truth.epsilon), np.broadcast_to(offset, shape)
 
     def fill(task: tuple[int, np.random.Generator]) -> None:

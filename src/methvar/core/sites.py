@@ -1,6 +1,6 @@
 """One cell's calls, site by site, and their sums over regions or windows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, TypeAlias
@@ -126,12 +126,31 @@ class Regions:
                 yield span, at, np.searchsorted(sites.pos[span], start), np.searchsorted(sites.pos[span], end)
 
 
-def count_windows(sites: Sites, width: int, step: int) -> dict[str, np.ndarray]:
-    """Return each chromosome's sums of mc and cov, as 2 x windows, from position 0 to its last site."""
+def window_runs(pos: np.ndarray, width: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the windows that hold any of the sorted `pos`, as disjoint runs: the first number and length of each.
+
+    Window ``k`` starts at ``k * step``, so a site is in those with ``(pos - width) / step < k <= pos / step``.
+    """
+    last = pos // step
+    leaders = run_starts(last)
+    last = last[leaders]
+    first = np.maximum((pos[leaders] - width) // step, np.append(-1, last[:-1])) + 1
+    return first, last - first + 1
+
+
+def run_members(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the numbers in these runs."""
+    return np.arange(lengths.sum()) + np.repeat(first + lengths - np.cumsum(lengths), lengths)
+
+
+def count_windows(
+    sites: Sites, width: int, step: int, numbers: Mapping[str, np.ndarray] | None = None
+) -> dict[str, np.ndarray]:
+    """Return each chromosome's sums of mc and cov, as 2 x windows: those `numbers`, or all up to its last site."""
     counts = {}
     for name, span in sites.spans():
         pos = sites.pos[span]
-        start = np.arange(0, pos[-1] + 1, step)
+        start = np.arange(0, pos[-1] + 1, step) if numbers is None else numbers[name] * step
         counts[name] = _sums(sites, span, np.searchsorted(pos, start), np.searchsorted(pos, start + width))
     return counts
 

@@ -17,4 +17,10 @@ def fetch(name: str) -> Path:
         registry={row["file"]: row["sha256"] for row in rows},
         urls={row["file"]: row["url"] for row in rows},
     )
-    return Path(cache.fetch(name))
+    try:
+        return Path(cache.fetch(name))
+    except OSError as error:  # also what a failed download raises
+        raise OSError(
+            f"{name} cannot be fetched from {cache.get_url(name)} into {cache.abspath} ({error}). Check the network, "
+            "or set the environment variable METHVAR_DATA_DIR to a folder that can be written or that holds the file."
+        ) from error

@@ -11,9 +11,9 @@ import pandas as pd
 import polars as pl
 from scipy.special import expit
 
-from .._checks import check_between, check_integer
+from .._checks import check_between, check_integer, check_unused
 from .._data import Seed
-from .._files import StrPath, replacing
+from .._files import StrPath, as_path, replacing
 from .._logging import progress
 from .._parallel import ordered_map
 from ..io._text import write_text
@@ -60,7 +60,7 @@ def simulate_calls(
     ----------
     folder
         Where to write ``cell001.bismark.cov.gz`` and so on, ``cells.tsv`` and ``regions.bed``. It must be new, or hold
-        none of these names but from an earlier call.
+        none of these names but from an earlier call, whose cells are removed.
     n_cells, n_regions, n_types
         The numbers of cells, regions and cell types.
     variable
@@ -86,7 +86,9 @@ def simulate_calls(
         check_integer(name, value)
     check_between("variable", variable, 0, 1, closed=True)
     check_between("coverage", coverage, 0, 1)
-    folder, generator = Path(folder), np.random.default_rng(rng)
+    if n_types == 1 and variable:
+        check_unused(simulate_calls, "with one cell type", variable=variable)
+    folder, generator = as_path(folder), np.random.default_rng(rng)
     names = [f"cell{number:0{len(str(n_cells))}}" for number in range(1, n_cells + 1)]
     files = [folder / f"{name}.bismark.cov.gz" for name in names]
     sheet, regions, note = folder / "cells.tsv", folder / "regions.bed", folder / ".simulated"
@@ -97,7 +99,10 @@ def simulate_calls(
     types = generator.permutation(np.arange(n_cells) % n_types)
     depths = np.minimum(coverage * generator.lognormal(0, 0.3, n_cells), 1)
     folder.mkdir(parents=True, exist_ok=True)
-    note.write_text("The cells in this folder were simulated by methvar.\n")
+    earlier = note.read_text().splitlines()[1:] if note.exists() else []
+    for name in earlier:  # or they would be read as cells of this simulation
+        (folder / f"{name}.bismark.cov.gz").unlink(missing_ok=True)
+    note.write_text("\n".join(["These cells were simulated by methvar:", *names, ""]))
     cells = zip(files, types, depths, generator.spawn(n_cells), strict=True)
     for _ in progress(ordered_map(partial(_write_cell, genome), cells), "Simulating cells", total=n_cells):
         pass

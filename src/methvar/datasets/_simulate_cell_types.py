@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit, logit
 
-from .._checks import check_between, check_choice, check_integer
+from .._checks import check_between, check_choice, check_integer, check_unused
 from .._data import Seed
 from .._parallel import ordered_map
 
@@ -72,6 +72,10 @@ def simulate_cell_types(
     }.items():
         check_integer(name, size)
     check_choice("context", context, ["CG", "CH"])
+    if n_batches == 1 and batch_sd:
+        check_unused(simulate_cell_types, "with one batch", batch_sd=batch_sd)
+    if marker_share == 0 and effect:
+        check_unused(simulate_cell_types, "with `marker_share=0`", effect=effect)
     is_cg = context == "CG"
     effect = (1.5 if is_cg else 0.3) if effect is None else effect
     level_sd = (0.0 if is_cg else 0.6) if level_sd is None else level_sd

@@ -13,7 +13,7 @@ import pandas as pd
 
 from .._checks import listing
 from .._data import Data
-from .._files import StrPath
+from .._files import StrPath, as_path
 from ..core.sites import POSITION_BITS, Sites, Unit, run_starts
 from ._call_plan import RegionSet, RegionSets, plan_features
 from ._call_reader import CellSites, make_reader, site_totals
@@ -67,9 +67,7 @@ def read_amethyst(
     [[1, 0]]
     """
     contexts = make_reader(context=context, unit=unit).contexts
-    paths = [
-        Path(path).expanduser().absolute() for path in ([files] if isinstance(files, str | os.PathLike) else files)
-    ]
+    paths = [as_path(path).absolute() for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     check_files(paths, source="`files`")
     stems = file_names([path.with_suffix("") for path in paths]) if paths else []
     found = [

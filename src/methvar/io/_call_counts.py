@@ -3,11 +3,12 @@
 The shape, type and density of a result are known only after the last cell, so rows wait on disk until then.
 """
 
+import base64
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +17,20 @@ from numcodecs import Zstd
 from scipy import sparse
 
 from .._checks import listing
-from .._logging import warn
-from ..core.genome import check_shared_chroms, chrom_key
+from .._logging import logger, warn
+from ..core.count_types import count_type
+from ..core.genome import check_shared_chroms, chrom_key, warn_of_unknown_exclusions
 from ..core.sites import Regions, Unit
-from ._call_plan import Features, Plan, Windows, window_table
+from ._call_plan import MOST_WINDOWS, Features, Plan, Segment, Windows, check_window_count, window_table
 from ._call_reader import CellSites
 from ._call_sources import Source
 from ._cells import Cell, natural_key
+from ._columns import beside
 
 _CODEC = Zstd(1, checksum=True)
-_ROOMY_ENTRIES = 2**22  # a result up to this size is dense int32, however empty
+_ROOMY_ENTRIES = 2**22  # a result up to this size is dense, however empty
+# Empty windows are listed up to a million windows in all, and beyond that while they cost little beside the observed.
+_ROOMY_WINDOWS, _WINDOWS_PER_OBSERVED = 1_000_000, 10
 _TRIAL_CELLS = 50  # regions that miss this many cells with calls will miss the rest
 
 
@@ -41,18 +46,34 @@ class RowCounter:
         pieces, payloads = [], []
         for name, sites in product(self.plan.sets, counted.values()):
             segments = self.plan.count(name, sites)
-            counts = np.concatenate([np.zeros((2, 0), np.int64), *segments.values()], axis=1)
+            counts = np.concatenate([np.zeros((2, 0), np.int64), *(s.counts for s in segments.values())], axis=1)
             if (largest := int(counts.max(initial=0))) > np.iinfo(np.int32).max:
                 raise ValueError(f"A cell has {largest:,} reads in one feature, too many to hold. Use smaller regions.")
             counts = counts.astype(np.min_scalar_type(largest))
             payloads.append(_CODEC.encode(counts.tobytes() or b"\0"))
-            lengths = {chrom: values.shape[1] for chrom, values in segments.items()}
+            lengths = {chrom: segment.counts.shape[1] for chrom, segment in segments.items()}
             filled = [int(np.count_nonzero(layer)) for layer in counts]
-            pieces.append({"lengths": lengths, "largest": largest, "filled": filled, "bytes": len(payloads[-1])})
+            piece = {"lengths": lengths, "largest": largest, "filled": filled, "bytes": len(payloads[-1])}
+            pieces.append(piece | _packed_numbers(segments.values()))
         chroms = list(dict.fromkeys(chrom for sites in found.sites.values() for chrom in sites.chroms))
         return b"".join(
             [json.dumps({"totals": found.totals, "chroms": chroms, "pieces": pieces}).encode(), b"\n", *payloads]
         )
+
+
+def _packed_numbers(segments: Iterable[Segment]) -> dict[str, str]:
+    """Describe the windows of a piece by the gaps between their numbers, which compress to little."""
+    gaps = [np.diff(segment.numbers, prepend=0) for segment in segments if segment.numbers is not None]
+    return {"gaps": base64.b64encode(_CODEC.encode(np.concatenate(gaps).astype(np.uint32))).decode()} if gaps else {}
+
+
+def _numbers(piece: dict[str, Any]) -> Iterator[tuple[str, slice, np.ndarray]]:
+    """Yield each chromosome's key, its span in the piece's counts, and its features' numbers."""
+    gaps = np.frombuffer(_CODEC.decode(base64.b64decode(piece["gaps"])), np.uint32) if "gaps" in piece else None
+    first = 0
+    for chrom, length in piece["lengths"].items():
+        span, first = slice(first, first + length), first + length
+        yield chrom_key(chrom), span, np.arange(length) if gaps is None else gaps[span].cumsum(dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -62,29 +83,39 @@ class Matrix:
     piece: int
     offsets: dict[str, int]
     """The first column of each chromosome's windows, by its key."""
+    listed: dict[str, np.ndarray] | None
+    """The numbers of each chromosome's windows, if the empty ones are left out."""
     width: int
     largest: int
     filled: tuple[int, int]
 
-    def dtype(self, n_cells: int) -> type:
-        """Return a type that holds the counts: a compact one where that matters."""
-        return np.uint16 if n_cells * self.width > _ROOMY_ENTRIES and self.largest < 2**16 else np.int32
+    def dtype(self, n_cells: int) -> np.dtype:
+        """Return the type of the layers."""
+        return count_type(self.largest)
 
     def unpack(self, row: bytes, mc: np.ndarray, cov: np.ndarray) -> None:
         """Copy a row's counts into two vectors of zeros."""
+        columns, counts = self._entries(row)
+        mc[columns], cov[columns] = counts
+
+    def _entries(self, row: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Return the columns that a row holds, in rising order, and their counts as 2 x columns."""
         end = row.index(b"\n")
         pieces = json.loads(row[:end])["pieces"]
         first, piece = end + 1 + sum(earlier["bytes"] for earlier in pieces[: self.piece]), pieces[self.piece]
         raw = _CODEC.decode(row[first : first + piece["bytes"]])
         counts = np.frombuffer(raw, np.min_scalar_type(piece["largest"]), 2 * sum(piece["lengths"].values()))
         counts = counts.reshape(2, len(counts) // 2)
-        for chrom, length in piece["lengths"].items():
-            columns = slice(start := self.offsets[chrom_key(chrom)], start + length)
-            (mc[columns], cov[columns]), counts = counts[:, :length], counts[:, length:]
+        columns, ordered = [np.zeros(0, np.int64)], [counts[:, :0]]
+        for key, span, numbers in sorted(_numbers(piece), key=lambda found: self.offsets[found[0]]):
+            places = numbers if self.listed is None else np.searchsorted(self.listed[key], numbers)
+            columns.append(self.offsets[key] + places)
+            ordered.append(counts[:, span])
+        return np.concatenate(columns), np.concatenate(ordered, axis=1)
 
     def assemble(self, rows: Iterable[bytes], n_cells: int) -> dict[str, Any]:
         """Return the layers: dense, or CSR where that takes under half the memory."""
-        shape, dtype = (n_cells, self.width), np.dtype(self.dtype(n_cells))
+        shape, dtype = (n_cells, self.width), count_type(self.largest)
         if n_cells * self.width <= max(_ROOMY_ENTRIES, sum(self.filled) * (1 + 4 / dtype.itemsize)):
             mc, cov = np.zeros(shape, dtype), np.zeros(shape, dtype)
             for at, row in enumerate(rows):
@@ -93,11 +124,11 @@ class Matrix:
         index = np.int32 if self.filled[1] < 2**31 else np.int64
         layers = [(np.empty(n, dtype), np.empty(n, index), np.zeros(n_cells + 1, index)) for n in self.filled]
         for at, row in enumerate(rows):
-            self.unpack(row, *(counts := np.zeros((2, self.width), dtype)))
+            columns, counts = self._entries(row)
             for values, (data, indices, indptr) in zip(counts, layers, strict=True):
-                columns = np.flatnonzero(values != 0)
-                span = slice(indptr[at], indptr[at] + len(columns))
-                data[span], indices[span], indptr[at + 1] = values[columns], columns, span.stop
+                kept = np.flatnonzero(values != 0)
+                span = slice(indptr[at], indptr[at] + len(kept))
+                data[span], indices[span], indptr[at + 1] = values[kept], columns[kept], span.stop
         return {name: sparse.csr_matrix(layer, shape) for name, layer in zip(("mc", "cov"), layers, strict=True)}
 
 
@@ -124,7 +155,8 @@ class Survey:
         plan = self.features.plan
         self._pairs = list(product(plan.sets, self.source.contexts))
         self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self.source.cells), np.nan))
-        self._lengths: dict[str, dict[str, int]] = {name: {} for name in plan.sets}
+        # The numbers of the windows that hold a call, by window size and chromosome.
+        self._observed: dict[str, dict[str, np.ndarray]] = {name: {} for name in plan.sets}
         self._largest = np.zeros(len(self._pairs), np.int64)
         self._filled = np.zeros((len(self._pairs), 2), np.int64)
         self._regions = {name: found for name, found in plan.sets.items() if isinstance(found, Regions)}
@@ -142,8 +174,11 @@ class Survey:
         for at, ((name, _), piece) in enumerate(zip(self._pairs, header["pieces"], strict=True)):
             self._largest[at] = max(self._largest[at], piece["largest"])
             self._filled[at] += piece["filled"]
-            for chrom, length in piece["lengths"].items():
-                self._lengths[name][chrom_key(chrom)] = max(length, self._lengths[name].get(chrom_key(chrom), 0))
+            if isinstance(windows := self.features.plan.sets[name], Windows):
+                observed = self._observed[name]
+                for key, _, numbers in _numbers(piece):
+                    observed[key] = _union(observed[key], numbers) if key in observed else numbers
+                check_window_count(sum(map(len, observed.values())), windows.step)
         if keys:
             self._with_calls.append(cell)
             for name, regions in self._regions.items():
@@ -173,8 +208,9 @@ class Survey:
             warn(
                 f"No cell has a call on the `spike_in` contig. They have calls on {listing(self.chroms.values(), 30)}."
             )
+        warn_of_unknown_exclusions(self.features.plan.excluded, [*self.chroms.values(), *self.features.chroms])
         totals = {name: v if np.isnan(v).any() else v.astype(np.int64) for name, v in self._totals.items()}
-        return self.source.obs.assign(**totals), list(self._modalities())
+        return beside(self.source.obs, totals), list(self._modalities())
 
     def _check_chromosomes(self) -> None:
         plan, calls = self.features.plan, f"the calls in {listing(_paths(self._with_calls), 2)}"
@@ -185,19 +221,37 @@ class Survey:
     def _modalities(self) -> Iterator[Modality]:
         sets, contexts = self.features.plan.sets, self.source.contexts
         for at, (name, context) in enumerate(self._pairs):
-            lengths = {key: self._lengths[name][key] for key in sorted(self._lengths[name], key=natural_key)}
-            if not lengths:
-                raise ValueError("`exclude_chroms` and `blacklist` leave no calls. Exclude less.")
+            offsets, listed = {"": 0}, None
             if isinstance(windows := sets[name], Windows):
-                var = window_table({self.chroms[key]: n for key, n in lengths.items()}, *windows)
+                numbers, complete = self._listed_windows(name)
+                var = window_table({self.chroms[key]: found for key, found in numbers.items()}, *windows)
+                offsets = dict(zip(numbers, accumulate(map(len, numbers.values()), initial=0), strict=False))
+                listed = None if complete else numbers
             else:
                 var = self.features.tables[name].copy()
             if not self._filled[at, 1]:
                 warn(f"No {context} call counts towards {self.features.sources.get(name, name)}. Check the genome.")
-            offsets = dict(zip(lengths, np.cumsum([0, *lengths.values()])[:-1].tolist(), strict=True))
-            matrix = Matrix(at, offsets, len(var), int(self._largest[at]), tuple(self._filled[at].tolist()))
+            matrix = Matrix(at, offsets, listed, len(var), int(self._largest[at]), tuple(self._filled[at].tolist()))
             label = context if len(sets) == 1 else name if len(contexts) == 1 else f"{name}_{context}"
             yield Modality(label, context, var, matrix)
+
+    def _listed_windows(self, name: str) -> tuple[dict[str, np.ndarray], bool]:
+        """Return the numbers of each chromosome's windows, and whether the empty ones are among them."""
+        observed = {key: self._observed[name][key] for key in sorted(self._observed[name], key=natural_key)}
+        if not observed:
+            raise ValueError("`exclude_chroms` and `blacklist` leave no calls. Exclude less.")
+        n_observed, n_all = sum(map(len, observed.values())), sum(int(found[-1]) + 1 for found in observed.values())
+        if n_all <= min(max(_ROOMY_WINDOWS, _WINDOWS_PER_OBSERVED * n_observed), MOST_WINDOWS):
+            return {key: np.arange(found[-1] + 1) for key, found in observed.items()}, True
+        logger.warning("Of %s windows of %s, only the %s with calls are listed.", f"{n_all:,}", name, f"{n_observed:,}")
+        return observed, False
+
+
+def _union(known: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Join sorted, distinct numbers without sorting them again, as `np.union1d` would for every cell."""
+    places = np.searchsorted(known, more)
+    new = known.take(places, mode="clip") != more
+    return np.insert(known, places[new], more[new]) if new.any() else known
 
 
 def _paths(cells: Sequence[Cell]) -> list[str]:

@@ -13,14 +13,16 @@ import pandas as pd
 
 from .._checks import check_integer, listing
 from .._files import StrPath
-from ..core.genome import chrom_key
-from ..core.sites import Regions, Sites, count_windows
+from ..core.genome import chrom_key, excluded_keys
+from ..core.sites import Regions, Sites, count_windows, run_members, window_runs
+from ._columns import safe_names
 from ._regions import COORDINATES, as_regions, coordinate_names
 from ._text import open_table
 
 RegionSet: TypeAlias = StrPath | pd.DataFrame
 RegionSets: TypeAlias = RegionSet | Sequence[StrPath] | Mapping[str, RegionSet]
-MOST_WINDOWS = 50_000_000
+MOST_WINDOWS = 10_000_000
+"""Each listed window costs its name and a row of every table of results, whatever it holds."""
 
 
 class Windows(NamedTuple):
@@ -30,13 +32,23 @@ class Windows(NamedTuple):
     step: int
 
 
+class Segment(NamedTuple):
+    """A cell's counts in all regions, or in those windows of a chromosome that hold a site."""
+
+    numbers: np.ndarray | None
+    """The windows' starts, in steps."""
+    counts: np.ndarray
+    """2 x features."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """The part that workers need."""
 
     sets: dict[str, Regions | Windows]
     blacklist: Regions | None
-    excluded: frozenset[str]
+    excluded: dict[str, str]
+    """Chromosomes, by their keys."""
 
     def keep(self, sites: Sites) -> Sites:
         """Drop the excluded sites."""
@@ -44,13 +56,16 @@ class Plan:
             sites = sites.where(~sites.on(self.excluded))
         return sites if self.blacklist is None else sites.where(~self.blacklist.contain(sites))
 
-    def count(self, name: str, sites: Sites) -> dict[str, np.ndarray]:
-        """Return 2 x features counts: for windows by chromosome, and for regions under the one name ``""``."""
+    def count(self, name: str, sites: Sites) -> dict[str, Segment]:
+        """Return the counts: for windows by chromosome, and for regions under the one name ``""``."""
         features = self.sets[name]
         if isinstance(features, Regions):
-            return {"": features.count(sites)}
-        _check_window_count(int(sites.pos[sites.bounds[1:] - 1].sum()), features.step)
-        return count_windows(sites, *features)
+            return {"": Segment(None, features.count(sites))}
+        runs = {chrom: window_runs(sites.pos[span], *features) for chrom, span in sites.spans()}
+        check_window_count(sum(int(lengths.sum()) for _, lengths in runs.values()), features.step)
+        numbers = {chrom: run_members(*found) for chrom, found in runs.items()}
+        counts = count_windows(sites, *features, numbers)
+        return {chrom: Segment(numbers[chrom], counts[chrom]) for chrom in counts}
 
 
 class Features(NamedTuple):
@@ -61,6 +76,8 @@ class Features(NamedTuple):
     sources: dict[str, str]
     """By region set; the blacklist is under ``""``."""
     digest: str
+    chroms: list[str]
+    """Those that the tables named, before any exclusion."""
 
 
 def plan_features(
@@ -73,7 +90,7 @@ def plan_features(
     exclude_chroms: str | Sequence[str],
 ) -> Features:
     """Check and read the options that `read_calls` documents."""
-    excluded = frozenset(map(chrom_key, [exclude_chroms] if isinstance(exclude_chroms, str) else exclude_chroms))
+    excluded = excluded_keys(exclude_chroms)
     given, windows = _region_sets(regions), _windows(window, step)
     if not given and not windows:
         raise ValueError("Say what to count: pass `regions=` (a BED file or DataFrame) or `window=` (such as 20_000).")
@@ -86,34 +103,39 @@ def plan_features(
     if chrom_sizes is not None:
         sizes = _sizes(chrom_sizes)
         for name, (width, stride) in windows.items():
-            _check_window_count(sum(sizes.values()), stride)
-            tables[name] = window_table({c: -(-size // stride) for c, size in sizes.items()}, width, stride, sizes)
+            counts = {chrom: -(-size // stride) for chrom, size in sizes.items()}
+            check_window_count(sum(counts.values()), stride)
+            tables[name] = window_table({chrom: np.arange(n) for chrom, n in counts.items()}, width, stride, sizes)
             sources[name] = _source(chrom_sizes, "`chrom_sizes`")
+    chroms = [chrom for table in tables.values() for chrom in table["chrom"].cat.categories]
     for name, table in tables.items():
         dropped = table["chrom"].isin([c for c in table["chrom"].cat.categories if chrom_key(c) in excluded])
         if dropped.all():
             raise ValueError(f"`exclude_chroms` leaves nothing of {sources[name]}. Exclude fewer chromosomes.")
-        tables[name] = table[~dropped].assign(chrom=lambda kept: kept["chrom"].cat.remove_unused_categories())
+        if dropped.any():
+            tables[name] = table[~dropped].assign(chrom=lambda kept: kept["chrom"].cat.remove_unused_categories())
     masked = [] if blacklist is None else [as_regions(blacklist)]
     if blacklist is not None:
         sources[""] = _source(blacklist, "the blacklist")
     sets = dict.fromkeys(given) | windows | {name: _index(table) for name, table in tables.items()}
     digest = hashlib.sha256(repr((list(sets), windows, sorted(excluded), len(masked))).encode())
     for table in [*tables.values(), *masked]:
-        digest.update(pd.util.hash_pandas_object(table[COORDINATES]).to_numpy().tobytes())
+        digest.update(pd.util.hash_pandas_object(table[COORDINATES], categorize=False).to_numpy().tobytes())
     plan = Plan(sets, _index(masked[0]) if masked else None, excluded)  # type: ignore[arg-type]
-    return Features(plan, tables, sources, digest.hexdigest())
+    return Features(plan, tables, sources, digest.hexdigest(), chroms)
 
 
 def window_table(
-    counts: Mapping[str, int], width: int, step: int, sizes: Mapping[str, int] | None = None
+    numbers: Mapping[str, np.ndarray], width: int, step: int, sizes: Mapping[str, int] | None = None
 ) -> pd.DataFrame:
-    """Return so many windows of each chromosome, cut at its end if `sizes` are known."""
-    codes = np.repeat(np.arange(len(counts)), list(counts.values()))
-    start = np.concatenate([np.arange(n, dtype=np.int64) * step for n in counts.values()])
+    """Return the windows with these numbers on each chromosome, cut at its end if `sizes` are known."""
+    codes = np.repeat(np.arange(len(numbers), dtype=np.int32), [len(found) for found in numbers.values()])
+    start = np.concatenate(list(numbers.values()), dtype=np.int64) * step
     end = start + width if sizes is None else np.minimum(start + width, np.array(list(sizes.values()))[codes])
-    table = pd.DataFrame({"chrom": pd.Categorical.from_codes(codes, list(counts)), "start": start, "end": end})
-    return table.set_axis(pd.Index(coordinate_names(table), dtype=object))
+    chrom = pd.Categorical.from_codes(codes, list(numbers))
+    table = pd.DataFrame({"chrom": chrom, "start": start, "end": end}, copy=False)
+    table.index = pd.Index(coordinate_names(table), dtype=object)
+    return table
 
 
 def _source(given: object, otherwise: str) -> str:
@@ -137,8 +159,8 @@ def _region_sets(regions: RegionSets | None) -> dict[str, RegionSet]:
             f"regions{at}" if isinstance(table, pd.DataFrame) else Path(str(table).removesuffix(".gz")).stem: table
             for at, table in enumerate(regions, 1)
         }
-    if len(sets) < len(regions) or any(not name.strip(".") or "/" in name for name in sets):
-        raise ValueError("Region sets need distinct names without '/'. Pass `regions={'name': path, ...}`.")
+    if len(sets) < len(regions) or safe_names(list(sets)) != list(sets):
+        raise ValueError("Region sets need distinct names without slashes. Pass `regions={'name': path, ...}`.")
     return sets
 
 
@@ -170,9 +192,10 @@ def _sizes(chrom_sizes: StrPath | Mapping[str, int]) -> dict[str, int]:
     return sizes
 
 
-def _check_window_count(bases: int, step: int) -> None:
-    if bases // step > MOST_WINDOWS:
+def check_window_count(count: int, step: int) -> None:
+    """Refuse more windows than a result can list."""
+    if count > MOST_WINDOWS:
         raise ValueError(
-            f"A step of {step:,} bases gives {bases // step:,} windows, and the limit is {MOST_WINDOWS:,}. "
-            "Use a larger `window` or `step`; both are in bases."
+            f"A step of {step:,} bases gives at least {count:,} windows, and the limit is {MOST_WINDOWS:,}. "
+            "Use a larger `window` or `step`, both of which are in bases, or fewer chromosomes at a time."
         )

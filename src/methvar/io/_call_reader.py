@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
+from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from .._checks import check_choice, listing
-from .._files import StrPath
+from .._checks import check_choice, check_unused, listing
+from .._files import StrPath, as_path
 from ..core.contexts import ANY, NOT_AFTER_G, context_name, context_pattern, overlap, pattern, within
 from ..core.genome import chrom_key, chrom_name
 from ..core.sites import Sites, Unit, votes
@@ -54,7 +55,11 @@ class Reader:
         return [file for file in cell.files if any(_may_hold(file.context, name) for name in self.contexts)]
 
     def check(self, cells: Iterable[Cell]) -> None:
-        """Refuse, before any reading, cells whose files are all named for other contexts."""
+        """Refuse, before any reading, options without effect, and cells whose files are all for other contexts."""
+        if not any(within(context_pattern(name), _CG) for name in self.contexts):
+            check_unused(make_reader, "without the context CG", pool_strands=self.pool_strands)
+        if self.modification == "a":
+            check_unused(make_reader, "on adenines", fasta=self.fasta)
         for cell in cells:
             if not self.files(cell):
                 raise _wrong_context(cell.files[0].path, str(cell.files[0].context), self.contexts)
@@ -99,7 +104,9 @@ def make_reader(
         check_choice("format", format := str(format).lower(), FORMATS)
     if modification == "a" and contexts != ("any",):
         raise ValueError("Adenines have no cytosine context. With `modification='a'`, pass `context='any'`.")
-    genome = None if fasta is None else Path(fasta).expanduser().absolute()
+    if spike_in is not None and not (isinstance(spike_in, str | Integral) and str(spike_in).strip()):
+        raise ValueError(f"`spike_in` is {spike_in!r}. Give the name of one contig, such as 'lambda'.")
+    genome = None if fasta is None else as_path(fasta).absolute()
     if genome:
         mapped_genome(genome)
     return Reader(contexts, unit, format, str(modification), bool(pool_strands), genome, spike_in)
@@ -135,7 +142,10 @@ class _Calls:
             self.patterns = [layout.describe(*labels) for labels in product(*values)]
             label = codes[0] if len(codes) == 1 else codes[0] * len(values[1]) + codes[1]
             self.label = label.astype(np.min_scalar_type(len(self.patterns)))
-        elif reader.fasta and len(rows) and reader.modification != "a":
+            if reader.fasta and len(rows):  # the labels stand, but a wrong genome or coordinate convention is refused
+                sample = slice(None, None, len(rows) // _SAMPLE_SITES + 1)
+                mapped_genome(reader.fasta).label(file.path, self.names, self.codes[sample], self.pos[sample])
+        elif reader.fasta and len(rows):
             self.label, minus = mapped_genome(reader.fasta).label(file.path, self.names, self.codes, self.pos)
             self.patterns, self.minus = PATTERNS, minus if self.minus is None else self.minus
             self.nome |= "GpC" in reader.contexts

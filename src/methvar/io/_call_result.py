@@ -11,6 +11,7 @@ from .._data import Data, mudata_defaults
 from ._call_counts import Modality, RowCounter, Survey
 from ._call_plan import Features
 from ._call_sources import Source
+from ._columns import beside
 from ._matrix import count_data
 
 _ROWS_IN_MEMORY = 2**24
@@ -45,7 +46,7 @@ def build(
     for modality, counts in zip(modalities, layers, strict=True):
         var = modality.var
         if len(modalities) > 1:  # MuData wants names that differ between modalities
-            var = (var if "name" in var else var.assign(name=var.index)).set_axis(f"{modality.name}:" + var.index)
+            var = (var if "name" in var else beside(var, {"name": var.index})).set_axis(f"{modality.name}:" + var.index)
         built[modality.name] = count_data(counts, obs.copy(), var, context=modality.context, unit=unit)
         built[modality.name].uns.update(uns)
     if len(built) == 1:

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
-from .._checks import listing
-from .._files import StrPath
+from .._checks import check_unused, listing
+from .._files import StrPath, as_path
 from .._logging import logger
 from ..core.contexts import context_name, context_pattern, overlap
 from ._call_formats import NotCalls, recognise
@@ -65,7 +65,7 @@ def resolve_cells(files: Files, *, file_context: str | None = None) -> tuple[lis
     if isinstance(files, Mapping):
         files = pd.DataFrame({"cell": list(files), "path": list(files.values())})
     if isinstance(files, str | os.PathLike):
-        files = Path(files).expanduser()
+        files = as_path(files)
     names, annotations = None, None
     if isinstance(files, pd.DataFrame) or (isinstance(files, Path) and _is_sheet(files)):
         sheet = read_sheet(files, files=_ROLES, names=_NAME_HEADERS)
@@ -75,10 +75,12 @@ def resolve_cells(files: Files, *, file_context: str | None = None) -> tuple[lis
         rows = [
             [(paths[row], role or stated[row]) for role, paths in sheet.files.items()] for row in range(len(stated))
         ]
+        if all(context for row in rows for _, context in row):
+            check_unused(resolve_cells, f"where {sheet.source} gives each file's context", file_context=file_context)
         names = sheet.names
     else:
         items = [files] if isinstance(files, Path) else list(files)
-        paths = [path for item in items for path in _expand(Path(item).expanduser())]
+        paths = [path for item in items for path in _expand(as_path(item))]
         if not paths:
             raise ValueError("`files` is empty. Give paths, a folder, a glob or a sample sheet.")
         check_files(paths, source="`files`")

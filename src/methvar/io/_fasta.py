@@ -1,12 +1,11 @@
 """Reference genomes in FASTA."""
 
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyfaidx
 
-from .._files import StrPath
+from .._files import StrPath, as_path
 from ..core.genome import chrom_key
 
 
@@ -14,7 +13,7 @@ class Genome:
     """A FASTA file whose chromosomes answer to either naming. Use it in a ``with`` block; threads may share it."""
 
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path(path)
         if not self.path.is_file():
             raise FileNotFoundError(f"There is no file {path}. Check the path.")
         try:

@@ -9,6 +9,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._checks import listing
+from ..core.count_types import widened
+from ._columns import beside, storable
 from ._text import Table, to_polars
 
 # Below this, dense layers are kept however empty they are, since every tool reads them fastest.
@@ -63,7 +65,10 @@ def coordinates_from_names(names: pd.Index, *, source: object) -> pd.DataFrame:
 
 def count_data(layers: dict[str, Any], obs: pd.DataFrame, var: pd.DataFrame, **constants: str | None) -> AnnData:
     """Build the object that readers return. `constants`, such as the context, become ``var`` columns unless None."""
-    for name, value in constants.items():
-        if value is not None:
-            var[name] = pd.Categorical.from_codes(np.zeros(len(var), np.int8), [value])
-    return AnnData(obs=obs, var=var, layers=layers)
+    own = {
+        name: pd.Categorical.from_codes(np.zeros(len(var), np.int8), [value])
+        for name, value in constants.items()
+        if value is not None
+    }
+    layers = {name: widened(layer) for name, layer in layers.items()}
+    return AnnData(obs=storable(obs), var=beside(var, own), layers=layers)

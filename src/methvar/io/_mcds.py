@@ -17,10 +17,12 @@ import zarr
 from anndata import AnnData
 
 from .._checks import listing
-from .._files import StrPath
+from .._files import StrPath, as_path
 from .._logging import progress
 from .._optional import require
 from .._parallel import ordered_map
+from ..core.count_types import count_type
+from ._columns import storable
 from ._matrix import count_data
 from ._regions import COORDINATES
 
@@ -90,14 +92,15 @@ class _Matrix:
     layer_at: dict[str, int]
     shape: tuple[int, int]
     chunks: tuple[int, int]
+    dtype: np.dtype
+    """The type of lazy layers, which must suit any count that the stored type can hold."""
     layer: str = "cov"
     """The layer that indexing returns."""
     ndim = 2
-    dtype = np.dtype(np.int32)
 
     def __getitem__(self, span: tuple[slice, slice]) -> np.ndarray:
         at = self.layer_at[self.layer]
-        return self.read(span, slice(at, at + 1))[0]
+        return self.read(span, slice(at, at + 1))[0].astype(self.dtype, copy=False)
 
     def read(self, span: tuple[slice, ...], count_types: slice = slice(None)) -> np.ndarray:
         """Return count types x cells x regions."""
@@ -117,8 +120,8 @@ class _Matrix:
 
 def _expand(path: StrPath | Sequence[StrPath]) -> list[Path]:
     paths = []
-    for one in [path] if isinstance(path, str | os.PathLike) else path:
-        matches = [one] if Path(one).exists() else sorted(glob.glob(str(one)))  # noqa: PTH207 (may be absolute)
+    for one in map(as_path, [path] if isinstance(path, str | os.PathLike) else path):
+        matches = [str(one)] if one.exists() else sorted(glob.glob(str(one)))  # noqa: PTH207 (may be absolute)
         if not matches:
             raise FileNotFoundError(f"Nothing is found at {one}. Check the path.")
         paths += [Path(match).absolute() for match in matches]
@@ -177,7 +180,8 @@ def _describe(path: Path, regions: str | None, context: str) -> tuple[_Matrix, p
             fixed["strand_type"] = slice(None) if both is None else slice(both, both + 1)
         obs, var = _annotations(group, cell_dim), _annotations(group, regions)
         stored = array.chunks or (1,) * len(dims)
-    var = var.rename(columns=lambda name: name.removeprefix(f"{regions}_").removeprefix("bin_"))
+        largest = np.iinfo(array.dtype if array.dtype.kind in "iu" else np.int32).max
+    var = storable(var.rename(columns=lambda name: name.removeprefix(f"{regions}_").removeprefix("bin_")))
     var = var.astype(dict.fromkeys(var.filter(["start", "end"]), np.int64))
     if "chrom" in var:
         var["chrom"] = var["chrom"].astype(str).astype("category")
@@ -191,6 +195,7 @@ def _describe(path: Path, regions: str | None, context: str) -> tuple[_Matrix, p
         {name: count_types.index(name) for name in ("mc", "cov")},
         shape,
         _block_shape(shape, stored[dims.index(cell_dim)], stored[dims.index(regions)]),
+        count_type(largest),
     )
     return matrix, obs, var
 
@@ -229,11 +234,11 @@ def _block_shape(shape: tuple[int, int], rows: int, cols: int) -> tuple[int, int
 
 def _lazy_layers(parts: Sequence[_Matrix]) -> dict[str, Any]:
     da = require("dask.array", extra="dask")
-    options = {"fancy": False, "meta": np.empty((0, 0), np.int32), "name": False}
-    return {
-        name: da.concatenate([da.from_array(replace(part, layer=name), part.chunks, **options) for part in parts])
-        for name in ("mc", "cov")
-    }
+
+    def lazy(part: _Matrix) -> Any:
+        return da.from_array(part, part.chunks, fancy=False, meta=np.empty((0, 0), part.dtype), name=False)
+
+    return {name: da.concatenate([lazy(replace(part, layer=name)) for part in parts]) for name in ("mc", "cov")}
 
 
 def _load(parts: Sequence[_Matrix], shape: tuple[int, int]) -> dict[str, np.ndarray]:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._checks import check_choice, check_integer, listing
+from .._checks import check_choice, check_integer, check_unused, listing
 from .._data import record
-from .._files import StrPath
+from .._files import StrPath, as_path
 from .._logging import logger, progress, warn
 from .._parallel import ordered_map
 from ..core.genome import check_shared_chroms, chrom_key
@@ -18,6 +18,7 @@ from ..core.peak_reads import PeakCounter, infer_strandedness
 from ._bam import BamReads
 from ._bed_reads import BedReads
 from ._blocks import Axis, strand_signs
+from ._columns import beside
 from ._layout import name_key
 from ._merip_table import merip_object, unique_labels
 from ._regions import as_regions
@@ -89,15 +90,18 @@ def count_merip(
     counter = PeakCounter(*axis.blocks(regions), strand_signs(regions))
 
     paths = list(dict.fromkeys(files["ip"] + files["input"]))
+    if not any(map(_is_alignment, paths)):
+        check_unused(count_merip, "on BED files, which have no mapping quality", min_mapq=min_mapq)
     counted = ordered_map(partial(_count, axis, counter, strandedness, min_mapq), paths, n_jobs=n_jobs)
     libraries = dict(zip(paths, progress(counted, "Counting reads", total=len(paths)), strict=True))
     _report(libraries, axis, inferred=strandedness == "auto")
+    described = {}
     for role, listed in files.items():
-        obs[f"{role}_file"] = list(map(str, listed))
+        described[f"{role}_file"] = list(map(str, listed))
         for name in ("size", "strandedness", "sense_share"):
-            obs[f"{role}_{name}"] = [getattr(libraries[path], name) for path in listed]
+            described[f"{role}_{name}"] = [getattr(libraries[path], name) for path in listed]
     ip, background = (np.array([libraries[path].counts for path in files[role]]) for role in ("ip", "input"))
-    adata = merip_object(ip, background, obs, regions)
+    adata = merip_object(ip, background, beside(obs, described), regions)
     adata.uns["count_merip"] = record({"strandedness": strandedness, "min_mapq": min_mapq})
     return adata
 
@@ -121,8 +125,8 @@ def _read_pairs(sheet: StrPath | pd.DataFrame) -> tuple[pd.DataFrame, dict[str, 
     inputs = pop("input", "input_file", "input_bam")
     if unpaired := list(obs.index[inputs == ""]):
         raise ValueError(f"Samples {listing(unpaired)} in {source} have no input. Name it in a column 'input'.")
-    folder = Path() if isinstance(sheet, pd.DataFrame) else Path(sheet).parent
-    places = pd.Series([(folder / Path(name).expanduser()).resolve() for name in inputs], obs.index)
+    folder = Path() if isinstance(sheet, pd.DataFrame) else as_path(sheet).parent
+    places = pd.Series([(folder / as_path(name)).resolve() for name in inputs], obs.index)
     may_share = pop("shared_input").str.lower().isin(["yes", "y", "true", "1", "1.0"])
     if (refused := places.duplicated(keep=False) & ~may_share).any():
         raise ValueError(
@@ -134,9 +138,12 @@ def _read_pairs(sheet: StrPath | pd.DataFrame) -> tuple[pd.DataFrame, dict[str, 
     return obs, files
 
 
+def _is_alignment(path: Path) -> bool:
+    return path.suffix.lower() in (".bam", ".sam", ".cram")
+
+
 def _count(axis: Axis, counter: PeakCounter, strandedness: str, min_mapq: int, path: Path) -> _Library:
-    is_alignment = path.suffix.lower() in (".bam", ".sam", ".cram")
-    reads = BamReads(path, min_mapq) if is_alignment else BedReads(path)
+    reads = BamReads(path, min_mapq) if _is_alignment(path) else BedReads(path)
     check_shared_chroms(axis.names, reads.chroms, names=("the peaks", str(path)))
     if not reads.has_strands and strandedness in ("forward", "reverse"):
         raise ValueError(f"{path} has no strands in column 6. Give BED6, or use strandedness='unstranded'.")

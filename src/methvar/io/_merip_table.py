@@ -9,13 +9,14 @@ import pandas as pd
 import polars as pl
 from anndata import AnnData
 
-from .._checks import listing
+from .._checks import check_unused, listing
 from .._data import record
 from .._files import StrPath
 from ._blocks import number_lists
+from ._columns import beside
 from ._layout import ROW_NAMES
+from ._matrix import count_data
 from ._regions import COORDINATES, as_regions, unique_names
-from ._sheet import storable
 from ._text import Kind, Table, open_table, to_polars
 
 _NAMES = ("Geneid", "peak", "peak_id", "name", "id", ROW_NAMES)
@@ -69,6 +70,8 @@ def read_merip(
     """
     if (ip is None) != (input is None):
         raise ValueError("Give both `ip` and `input`, or neither to pair the columns by name.")
+    if ip is None:
+        check_unused(read_merip, "without `ip` and `input`", shared_input=shared_input)
     wanted = [
         [names] if isinstance(names, str) else list(map(str, names)) for names in (ip, input) if names is not None
     ]
@@ -78,6 +81,8 @@ def read_merip(
 
     place = {role: found for role, names in _PLACE.items() if (found := table.find(*names))}
     place = place if len(place) == len(COORDINATES) else {}
+    if not place:
+        check_unused(read_merip, f"on {path}, which has no chromosome, start and end", zero_based=zero_based)
     name = table.find(*_NAMES)
     kinds: dict[str, Kind] = dict.fromkeys(table.columns, "guess")
     kinds |= {column: "label" for column in (*place.values(), name) if column}
@@ -93,7 +98,7 @@ def read_merip(
     others = frame.drop(columns=[*ip, *input, *place.values()]).select_dtypes(exclude="integer")
     if name is None and (first := table.columns[0]) in others and others[first].is_unique:
         name = first
-    var = storable(others.rename(columns={table.find("strand"): "strand"}))
+    var = others.rename(columns={table.find("strand"): "strand"})
     if name is not None and name in var:
         var.index = unique_names(var.pop(name))
     elif not place:
@@ -114,8 +119,8 @@ def read_merip(
 
 def merip_object(ip: np.ndarray, background: np.ndarray, obs: pd.DataFrame, var: pd.DataFrame) -> AnnData:
     """Assemble counts of replicates x peaks."""
-    ip = np.ascontiguousarray(ip, np.int64)
-    return AnnData(obs=obs, var=var.assign(context="m6A", unit="reads"), layers={"mc": ip, "cov": ip + background})
+    ip = np.array(ip, np.int64, order="C")
+    return count_data({"mc": ip, "cov": ip + background}, obs, var, context="m6A", unit="reads")
 
 
 def unique_labels(paths: Sequence[str]) -> list[str]:
@@ -191,4 +196,5 @@ def _with_coordinates(table: Table, var: pd.DataFrame, spans: pd.DataFrame, zero
     if "strand" in var:
         strand = var["strand"].astype("string").str[0]  # featureCounts repeats it for each block
         var["strand"] = pd.Categorical(strand.where(strand.isin(["+", "-"]), ".").to_numpy(object))
-    return as_regions(pd.concat([spans.set_axis(var.index), var], axis=1))
+    var = beside(var, dict(spans.set_axis(var.index).items()))
+    return as_regions(var[[*spans.columns, *var.columns.drop(spans.columns)]])

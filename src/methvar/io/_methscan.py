@@ -11,9 +11,10 @@ import pandas as pd
 import polars as pl
 from anndata import AnnData
 
-from .._files import StrPath
+from .._files import StrPath, as_path
 from .._logging import progress, warn
 from .._parallel import ordered_map
+from ..core.contexts import context_name
 from ._call_formats import intact
 from ._layout import Layout
 from ._matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
@@ -54,7 +55,7 @@ def read_methscan(path: StrPath, *, context: str = "CG") -> AnnData:
                  chrom  start  end context   unit
     chr1:101-200  chr1    100  200      CG  sites
     """
-    folder = Path(path)
+    folder, context = as_path(path), context_name(context)
     if all((folder / name).is_file() for name in _DENSE):
         layers, cells, var = _read_dense(folder)
     elif all((folder / name).is_file() for name in _SPARSE):

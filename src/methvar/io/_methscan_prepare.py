@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .._checks import check_unused
+from .._files import as_path
 from .._logging import progress, warn
 from ..core.genome import chrom_key
-from ._call_reader import Reader
+from ._call_reader import Reader, make_reader
 from ._cells import CallFile, Cell, natural_key
 from ._regions import unique_names
 from ._resume import fingerprint
@@ -26,18 +28,19 @@ _REMEDY = "Run `methscan prepare` again, or import the per-cell files."
 
 def is_prepare_folder(path: object) -> bool:
     """Tell whether ``methscan prepare`` or ``methscan filter`` wrote `path`."""
-    return isinstance(path, str | os.PathLike) and Path(path, _CELLS).is_file()
+    return isinstance(path, str | os.PathLike) and (as_path(path) / _CELLS).is_file()
 
 
 class PrepareFolder:
     """One sparse matrix of positions x cells per chromosome, with 1 for methylated and -1 for unmethylated."""
 
     def __init__(self, folder: Path, reader: Reader) -> None:
-        if len(reader.contexts) > 1 or reader.format or reader.pool_strands or reader.fasta or reader.spike_in:
-            raise ValueError(
-                f"{folder} is a MethSCAn folder, which keeps no contexts or strands. Give one `context`, and leave out "
-                "`format`, `pool_strands`, `fasta` and `spike_in`; or import the per-cell files."
-            )
+        if len(reader.contexts) > 1:
+            raise ValueError(f"{folder} is a MethSCAn folder, which keeps no contexts. Give one `context`.")
+        parsing = ("format", "modification", "pool_strands", "fasta", "spike_in")
+        reason = "on a MethSCAn folder, whose calls are already parsed"
+        check_unused(make_reader, reason, **{name: getattr(reader, name) for name in parsing})
+        folder = as_path(folder)
         self.folder, self.context = folder, reader.contexts[0]
         self.matrices = sorted(folder.glob("*.npz"), key=natural_key)
         if not self.matrices or not (folder / _STATS).is_file():

@@ -9,13 +9,13 @@ import polars as pl
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from .._checks import check_choice, check_integer, listing
+from .._checks import check_choice, check_integer, check_unused, listing
 from .._data import Data, Mask, column, feature_mask, modality
 from .._files import StrPath
 from ..core.genome import chrom_name
+from ._columns import storable
 from ._gtf import is_annotation, read_genes
 from ._layout import NOT_CHROMS
-from ._sheet import storable
 from ._text import Kind, Table, open_table, write_text
 
 COORDINATES = ["chrom", "start", "end"]
@@ -66,9 +66,12 @@ def read_regions(
        chrom  start    end strand  gene gene_id
     G1  chr1   8500  10000      -  Sox2      G1
     """
+    if kind is not None:
+        check_choice("kind", kind, ["promoters", "gene_bodies"])
+    if kind != "promoters":
+        check_unused(read_regions, "without `kind='promoters'`", upstream=upstream, downstream=downstream)
     if kind is None:
         return _read_bed(path)
-    check_choice("kind", kind, ["promoters", "gene_bodies"])
     check_integer("upstream", upstream, minimum=0)
     check_integer("downstream", downstream, minimum=0 if upstream else 1)
     genes = read_genes(path).rename(columns={"gene_name": "gene"})
@@ -88,6 +91,8 @@ def as_regions(regions: StrPath | pd.DataFrame) -> pd.DataFrame:
             f"The regions have no column {listing(missing)}; they have {listing(regions.columns, 20)}. "
             "Give 'chrom', 'start' and 'end', 0-based and half-open."
         )
+    if repeated := [name for name in COORDINATES if list(regions.columns).count(name) > 1]:
+        raise ValueError(f"The regions have the column {listing(repeated)} more than once. Rename one.")
     if regions.empty:
         raise ValueError("There are no regions. Check earlier subsetting.")
 
@@ -164,7 +169,11 @@ def write_bed(data: "Data | pd.DataFrame", path: StrPath, *, mask_var: Mask = No
 
 def coordinate_names(regions: pd.DataFrame) -> list[str]:
     """Name regions ``chrom:start-end``, with BED's numbers."""
-    columns = (regions[name].tolist() for name in COORDINATES)
+    # Lists of all the numbers would take as much memory as the names.
+    columns = [
+        regions["chrom"].to_numpy(),
+        *(memoryview(regions[name].to_numpy(np.int64)) for name in ("start", "end")),
+    ]
     return [f"{chrom}:{start}-{end}" for chrom, start, end in zip(*columns, strict=True)]
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from .._checks import listing
-from .._files import StrPath
+from .._files import StrPath, as_path
+from ._columns import storable
 from ._layout import name_key
 from ._text import Kind, open_table
 
@@ -49,13 +50,15 @@ def read_sheet(sheet: StrPath | pd.DataFrame, *, files: Mapping[str, Sequence[st
         raise ValueError(f"No column of {source} lists files: it has {listing(columns)}. Call one {listing(headers)}.")
     name_column = find(names)
     identifiers = [*roles.values(), *([name_column] if name_column else [])]
+    if repeated := [column for column in identifiers if columns.count(column) > 1]:
+        raise ValueError(f"The sample sheet has the column {listing(repeated)} more than once. Rename one.")
     if not isinstance(sheet, pd.DataFrame):
         kinds: dict[str, Kind] = {column: "text" if column in identifiers else "guess" for column in columns}
         frame = table.read(kinds)
     elif frame.empty or frame[identifiers].isna().any(axis=None):
         raise ValueError(f"The sample sheet is empty or has gaps in {listing(identifiers)}. Fill or drop those rows.")
 
-    paths = {role: [folder / Path(value).expanduser() for value in frame[column]] for role, column in roles.items()}
+    paths = {role: [folder / as_path(value) for value in frame[column]] for role, column in roles.items()}
     check_files([path for listed in paths.values() for path in listed], source=source)
     row_names = [str(name) for name in frame[name_column]] if name_column else None
     if row_names is None and isinstance(sheet, pd.DataFrame) and pd.api.types.is_string_dtype(sheet.index):
@@ -71,8 +74,3 @@ def check_files(paths: Sequence[Path], *, source: str) -> None:
     if repeated.any():
         twice = dict.fromkeys(path for path, again in zip(paths, repeated, strict=True) if again)
         raise ValueError(f"Files are listed twice in {source}: {listing(twice)}. List each once.")
-
-
-def storable(annotations: pd.DataFrame) -> pd.DataFrame:
-    """Rename columns that h5ad and zarr cannot store: a '/' becomes '_'."""
-    return annotations.rename(columns=lambda name: name.replace("/", "_"))

@@ -12,11 +12,12 @@ from .._checks import check_choice
 from .._data import Data, Mask, feature_mask, get_counts, modality
 from .._files import StrPath
 from .._logging import logger
+from ..core.contexts import context_name
 from ..core.counts import Tile
+from ._columns import beside
 from ._layout import ROW_NAMES, TOTALS, name_key
 from ._matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
 from ._regions import COORDINATES
-from ._sheet import storable
 from ._text import Kind, Table, escaped, open_table, to_polars, write_batches
 
 # scMET's own names come first.
@@ -53,7 +54,8 @@ def read_table(
     mc, cov
         The columns of methylated and total counts.
     context
-        The sequence context, such as ``"CH"``, to record in ``var``. Tools assume CG without it.
+        The sequence context to record in ``var``: one that :func:`read_calls` takes, such as ``"CH"``, or ``"m6A"``.
+        Tools assume CG without it.
     coordinates
         Take ``chrom``, ``start`` and ``end`` from feature names such as ``chr1:100-200``, whose numbers are ``"bed"``
         (0-based, half-open) or ``"1-based"`` (both ends included). They are stored 0-based and half-open.
@@ -74,6 +76,8 @@ def read_table(
     """
     if coordinates is not None:
         check_choice("coordinates", coordinates, ["bed", "1-based"])
+    if context not in (None, "m6A"):
+        context = context_name(context)
     given = {"feature": feature, "cell": cell, "cov": cov, "mc": mc}
     headers = {role: _HEADERS[role] if name is None else (name,) for role, name in given.items()}
     table = open_table(path, names=[name for names in headers.values() for name in names], header_optional=True)
@@ -96,7 +100,7 @@ def read_table(
         spans["start"] -= coordinates == "1-based"
         if (bad := (spans["start"] < 0) | (spans["end"] <= spans["start"])).any():
             raise ValueError(f"{path}: {bad.idxmax()!r} is not a {coordinates} span. Check `coordinates`.")
-        var[COORDINATES] = spans
+        var = beside(var, dict(spans.items()))
     return count_data(layers, obs, var, context=context, unit="sites" if is_scnmt else None)
 
 
@@ -156,7 +160,8 @@ def _read_named(table: Table, headers: dict[str, tuple[str, ...]]) -> tuple[pd.D
     others = [name for name in table.columns if name not in roles and name_key(name) not in _PER_ENTRY]
     frame = table.read(kinds | dict.fromkeys(others if table.has_header else [], "guess"))
     core = pd.DataFrame({role: frame.pop(name) for name, role in roles.items()}, copy=False)
-    return core, frame.rename(columns=lambda name: name.lower() if name.lower() in _PER_FEATURE else name)
+    known = {name.lower(): name for name in frame if name.lower() in _PER_FEATURE and name.lower() not in frame}
+    return core, frame.rename(columns={name: lower for lower, name in known.items()})
 
 
 def _read_scnmt(table: Table) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -224,4 +229,4 @@ def _annotations(frame: pd.DataFrame, extras: pd.DataFrame) -> tuple[pd.DataFram
                 break
         else:
             logger.info("Leaving out the column %r, which varies within both cells and features", name)
-    return storable(found["cell"]), storable(found["feature"])
+    return found["cell"], found["feature"]

@@ -16,7 +16,7 @@ import pandas as pd
 import polars as pl
 
 from .._checks import listing
-from .._files import StrPath, replacing
+from .._files import StrPath, as_path, replacing
 from ._layout import MISSING, Layout, find_layout, name_key
 
 Kind: TypeAlias = Literal["text", "label", "optional", "guess", "count", "position", "number"]
@@ -136,7 +136,7 @@ def open_table(
     `names` are column names that the header may have; they tell it from titles above it. A format with a fixed
     `layout` is read without quoting.
     """
-    path = Path(path).expanduser()
+    path = as_path(path)
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Check the path.")
     source: Path | bytes = path

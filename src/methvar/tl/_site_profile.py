@@ -11,7 +11,9 @@ from .._checks import check_choice, check_integer
 from .._data import record
 from .._files import StrPath
 from ..core.genome import check_shared_chroms, chrom_key
+from ..core.sites import run_members
 from ..io._call_reader import CellSites
+from ..io._columns import beside
 from ..io._gtf import is_annotation
 from ..io._regions import as_regions, read_regions
 from ..io._site_store import open_store
@@ -80,7 +82,8 @@ def site_profile(
     opened = open_store(store)
     context = opened.context(context)
     is_gtf = not isinstance(positions, pd.DataFrame) and is_annotation(positions)
-    anchor = anchor or ("start" if is_gtf else "center")
+    if anchor is None:
+        anchor = "start" if is_gtf else "center"
     check_choice("anchor", anchor, ["center", "start", "end"])
     regions = read_regions(positions, kind="gene_bodies") if is_gtf else as_regions(positions)
     check_shared_chroms(regions["chrom"].unique(), opened.runs(context), names=("`positions`", str(opened.path)))
@@ -110,7 +113,7 @@ def site_profile(
         )
     params = {"anchor": anchor, "flank": half * bin_size, "bin_size": bin_size, "context": context}
     return AnnData(
-        obs=opened.obs.assign(profile_contrast=inner - outer),
+        obs=beside(opened.obs, {"profile_contrast": inner - outer}),
         var=pd.DataFrame({"offset": offset, "context": context, "unit": "sites"}, index=offset.astype(str)),
         layers={"mc": mc, "cov": cov},
         uns={"site_profile": record(params, n_positions=len(regions))},
@@ -126,7 +129,7 @@ def _count(anchors: dict[str, tuple[np.ndarray, np.ndarray]], half: int, bin_siz
             pos, minus = anchors[chrom_key(name)]
             first, stop = (np.searchsorted(sites.pos[span], pos + minus + side) for side in (-flank, flank))
             owner = np.repeat(np.arange(len(pos)), stop - first)
-            at = span.start + np.arange(len(owner)) + (stop - np.cumsum(stop - first))[owner]
+            at = span.start + run_members(first, stop - first)
             bins = (np.where(minus[owner], -1, 1) * (sites.pos[at] - pos[owner]) + flank) // bin_size
             counts += np.array([np.bincount(bins, votes[at], 2 * half) for votes in (sites.mc, sites.cov)], np.int64)
     return counts

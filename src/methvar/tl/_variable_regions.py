@@ -9,7 +9,7 @@ from .._checks import check_between, check_integer, listing
 from .._data import Seed, record
 from .._files import StrPath
 from .._logging import logger, timed
-from ..core.genome import chrom_key
+from ..core.genome import chrom_key, excluded_keys, warn_of_unknown_exclusions
 from ..core.scan import Span, scan
 from ..core.scan_tiles import TILE
 from ..core.scan_windows import MIN_CELLS
@@ -97,9 +97,9 @@ def variable_regions(
             f"`groupby` gives {len(names):,} groups ({listing(names, 4)}) for {len(view.chosen):,} cells. Give 2 to "
             f"{_MOST_GROUPS} groups, and more cells than groups."
         )
-    excluded = [exclude_chroms] if isinstance(exclude_chroms, str) else list(exclude_chroms)
-    skipped = {chrom_key(name) for name in excluded}
-    chroms = [name for name in view.chroms if chrom_key(name) not in skipped]
+    excluded = excluded_keys(exclude_chroms)
+    warn_of_unknown_exclusions(excluded, view.chroms)
+    chroms = [name for name in view.chroms if chrom_key(name) not in excluded]
     if not chroms:
         raise ValueError(f"`exclude_chroms` leaves none of {listing(view.chroms)}. Exclude fewer.")
 
@@ -124,7 +124,7 @@ def variable_regions(
     regions = regions[regions["qvalue"] <= fdr].copy()
     regions.index = pd.Index(coordinate_names(regions), dtype=str)
     regions.attrs = record(
-        {"context": view.context, "fdr": fdr, "widths": widths, "exclude_chroms": excluded, "rng": rng}
+        {"context": view.context, "fdr": fdr, "widths": widths, "exclude_chroms": list(excluded.values()), "rng": rng}
     )
     logger.info("Found %d regions at a false discovery rate of %g.", len(regions), fdr)
     return regions

@@ -17,6 +17,7 @@ from scipy.special import logit
 
 from ._checks import listing
 from ._logging import warn
+from ._records import records
 from ._version import __version__
 from .core.contexts import context_name, context_pattern, within
 from .core.counts import Counts
@@ -29,9 +30,6 @@ Data: TypeAlias = "AnnData | MuData"
 Mask: TypeAlias = "str | np.ndarray | pd.Series | None"
 CellOffset: TypeAlias = bool | str | None
 Seed: TypeAlias = "int | np.random.Generator | None"
-
-LEVELS = "cell_offset"
-"""The key in ``obs`` and ``uns`` of the cells' levels that a fit used."""
 
 
 def modality(data: Data, mod: str | None) -> AnnData:
@@ -58,16 +56,16 @@ def get_counts(adata: AnnData, *, min_cov: int | None = None) -> Counts:
     if 0 in adata.shape:
         raise ValueError(f"The data have {adata.n_obs} cells and {adata.n_vars} features; check earlier subsetting.")
     if min_cov is None:
-        min_cov = recorded_min_cov(adata) or 1
+        min_cov = recorded_min_cov(adata)
     mc, cov = (adata.layers[name] for name in ("mc", "cov"))
     mc, cov = (read_elem_lazy(x.group) if isinstance(x, CSRDataset | CSCDataset) else x for x in (mc, cov))
     return Counts(mc, cov, min_cov, (adata.obs_names, adata.var_names))
 
 
-def recorded_min_cov(adata: AnnData) -> int | None:
-    """Return the `min_cov` of an earlier :func:`methvar.pp.filter`."""
-    entry = adata.uns.get("filter")
-    return int(entry["params"]["min_cov"]) if isinstance(entry, Mapping) and "version" in entry else None
+def recorded_min_cov(adata: AnnData) -> int:
+    """Return the `min_cov` of an earlier :func:`methvar.pp.filter`, or else 1."""
+    entry = records(adata).get("filter")
+    return int(entry["params"]["min_cov"]) if entry and entry["tool"] == "filter" else 1
 
 
 def _contexts(adata: AnnData) -> set[str]:
@@ -159,7 +157,7 @@ def get_offsets(adata: AnnData, counts: Counts, *, cell_offset: CellOffset, batc
     if batch is not None and len(batch.categories) > adata.n_obs / 2:
         raise ValueError(f"`batch_key={batch_key!r}` has under two cells per batch, which leaves no variation to see.")
     offsets = estimate_offsets(
-        counts, cell=bool(cell) and _known_levels(adata, cell), batch=None if batch is None else batch.codes
+        counts, cell=bool(cell) and known_levels(adata, cell), batch=None if batch is None else batch.codes
     )
     if (extreme := np.abs(offsets.cell) >= LIMIT).any():
         warn(
@@ -170,7 +168,7 @@ def get_offsets(adata: AnnData, counts: Counts, *, cell_offset: CellOffset, batc
     return offsets
 
 
-def _known_levels(adata: AnnData, cell_offset: bool | str) -> np.ndarray | bool:
+def known_levels(adata: AnnData, cell_offset: bool | str) -> np.ndarray | bool:
     """Return the cells' logit levels, or True if they must be estimated from the features at hand.
 
     A few selected features would pass their own signal off as the cells' level, so wider sources come first.
@@ -186,16 +184,19 @@ def _known_levels(adata: AnnData, cell_offset: bool | str) -> np.ndarray | bool:
             )
     elif is_non_cg(adata) and set(totals) <= set(adata.obs.columns):
         rates = column(adata, "obs", totals[0]) / column(adata, "obs", totals[1])
-    elif has_wider_levels(adata):
-        return column(adata, "obs", LEVELS).to_numpy(float)
+    elif name := _wider_levels(adata):
+        return column(adata, "obs", name).to_numpy(float)
     else:
         return True
     return logit(rates.clip(1e-9, 1 - 1e-9).to_numpy(float))
 
 
-def has_wider_levels(adata: AnnData) -> bool:
-    """Tell whether a fit stored the cells' levels when the object had more features than it has now."""
-    return LEVELS in adata.obs.columns and adata.uns.get(LEVELS, {}).get("n_features", 0) > adata.n_vars
+def _wider_levels(adata: AnnData) -> str | None:
+    """Name the column of levels that a tool estimated when the object had more features than it has now."""
+    entry = records(adata).get("cell_offset")
+    if entry is None or entry["tool"] != "cell_offset" or entry["n_features"] <= adata.n_vars:
+        return None
+    return next((name for name in entry["wrote"].get("obs", ()) if name in adata.obs), None)
 
 
 def uses_cell_offset(adata: AnnData, cell_offset: CellOffset) -> bool | str:

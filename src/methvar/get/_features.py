@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from .._data import Data, modality, result_column
+from .._data import Data, modality
+from .._records import result_column, stored
 
 
 def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.DataFrame:
@@ -13,7 +14,7 @@ def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.Dat
     adata
         Data at any stage. Without a ranking, the order is the object's.
     key
-        The `key_added` of the :func:`methvar.tl.hvf` call that sets the order.
+        The `key_added` of the :func:`methvar.tl.hvf` or :func:`methvar.tl.lvf` call that sets the order.
     mod
         The modality of a MuData.
 
@@ -26,8 +27,10 @@ def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.Dat
     >>> mv.get.features(adata)["hvf_rank"].head(3).tolist()
     [1.0, 2.0, 3.0]
     """
-    var = modality(adata, mod).var
+    adata = modality(adata, mod)
+    ranked_by = "hvf" if key == "hvf" else stored(adata, key, "hvf", "lvf")["tool"]
+    var = adata.var
     table = var if isinstance(var, pd.DataFrame) else var.to_memory()
     table = table.rename(columns={"feature": "var_feature"}).rename_axis("feature").reset_index()
-    rank = result_column("hvf_rank", key, "hvf")
+    rank = result_column(f"{ranked_by}_rank", key, ranked_by)
     return table.sort_values(rank, kind="stable", ignore_index=True) if rank in table else table

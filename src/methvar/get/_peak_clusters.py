@@ -10,7 +10,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._checks import check_choice
-from .._data import Data, column, modality, stored
+from .._data import Data, column, modality
+from .._records import stored
 from ..tl._peak_clusters import KEY, stored_fits
 
 _ANNOTATION = ("chrom", "start", "end", "strand", "gene", "transcript", "part", "metagene")
@@ -74,7 +75,7 @@ def peak_clusters(
 
 def condition_fits(adata: AnnData, key: str, group: str | None) -> list[Mapping[str, Any]]:
     """Return the stored results of every condition, or of `group` alone."""
-    fits = stored_fits(stored(adata, key, step="tl.peak_clusters"))
+    fits = stored_fits(stored(adata, key, KEY))
     if group is None:
         return fits
     if "group" not in fits[0]:

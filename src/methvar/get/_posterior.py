@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from .._checks import check_integer
-from .._data import Data, Mask, Seed, feature_mask, modality, stored
+from .._checks import check_integer, check_unused
+from .._data import Data, Mask, Seed, feature_mask, modality
 from .._optional import require
+from .._records import stored
 from ..core.posterior import gaussian_draws
 
 
@@ -47,10 +48,12 @@ def posterior(
     (1, 100, 300)
     """
     adata = modality(adata, mod)
-    fit = stored(adata, key, step="tl.fit")
+    fit = stored(adata, key, "fit")
     check_integer("n_draws", n_draws)
     if fit["params"]["method"] == "mle":
         raise ValueError("Maximum likelihood gives no posterior. Fit with `method='svi'` or `method='nuts'`.")
+    if fit["params"]["method"] == "nuts":
+        check_unused(posterior, "after NUTS, whose own draws are exported", n_draws=n_draws)
     arviz = require("arviz", extra="arviz")
     median = adata.varm[f"{key}_median"]
     chosen = feature_mask(adata, mask_var) & ~np.isnan(median[:, 0])

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from .._data import Data, column, modality, record, result_column, store
+from .._data import Data, column, modality
 from .._files import StrPath
+from .._records import result_column
+from .._results import Result, store
 from ..core.genome import check_shared_chroms
 from ..core.overlaps import Intervals
 from ..io._blocks import Axis, strand_signs
@@ -93,7 +95,7 @@ def annotate_peaks(
         "metagene": metagene,
     }
     var = {result_column(name, key_added, KEY): values for name, values in columns.items()}
-    return store(data, mod, copy=copy, var=var, uns={key_added: record({"gtf": gtf})})
+    return store(data, mod, Result(KEY, key_added, {"gtf": gtf}, var=var), copy=copy)
 
 
 def _read_transcripts(gtf: StrPath, axis: Axis) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from .._checks import listing
-from .._data import Data, modality, record, store
+from .._data import Data, modality
 from .._files import StrPath
 from .._logging import progress, warn
 from .._parallel import ordered_map
+from .._results import Result, store
 from ..core.genome import check_shared_chroms
 from ..io._fasta import Genome
 from ..io._regions import var_regions
@@ -63,7 +64,7 @@ def cpg_density(adata: Data, fasta: StrPath, *, mod: str | None = None, copy: bo
             "NaN. Check that it is the genome that the reads were aligned to."
         )
     var = {"n_cpg": n_cpg, "cpg_density": density}
-    return store(data, mod, copy=copy, var=var, uns={"cpg_density": record({"fasta": fasta})})
+    return store(data, mod, Result("cpg_density", "cpg_density", {"fasta": fasta}, var=var), copy=copy)
 
 
 def _count(genome: Genome, regions: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

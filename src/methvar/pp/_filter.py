@@ -10,11 +10,10 @@ from .._data import (
     is_cg,
     keep_features,
     modality,
-    record,
-    store,
     warn_if_like_ch,
 )
 from .._logging import logger
+from .._results import Result, store
 from ..core.margins import margins
 
 
@@ -31,14 +30,16 @@ def filter(
 ) -> "Data | None":
     """Drop features that few cells cover, and flag those that are nearly always or never methylated.
 
-    No count is altered. The numbers that each rule affects are logged and stored.
+    No count is altered. The numbers that each rule affects are logged and stored. A fit, selection or test that was
+    made under other rules is removed; see :doc:`/data`.
 
     Parameters
     ----------
     adata
         Counts in ``layers["mc"]`` and ``layers["cov"]``.
     min_cov
-        From now on, tools treat entries with a smaller ``cov`` as unobserved.
+        From now on, tools treat entries with a smaller ``cov`` as unobserved. The paper uses 3, which on real cells
+        discards most entries; the model weighs a thin entry by what it holds, so by default all are used.
     min_cells
         Drop features observed in fewer cells. By default 15, or half the cells if that is fewer.
     min_mean, max_mean
@@ -122,7 +123,8 @@ def filter(
     var |= {"low_coverage": low_coverage, "pass_filter": passed}
     params = {"min_cov": min_cov, "min_cells": min_cells, "min_mean": min_mean, "max_mean": max_mean}
     params["subset"] = subset
-    result = store(data, mod, copy=copy, var=var, uns={"filter": record(params, advised_cov=advised, **report)})
+    summary = {"advised_cov": advised, **report}
+    result = store(data, mod, Result("filter", "filter", params, summary=summary, var=var), copy=copy)
     if subset:
         keep_features(data if result is None else result, mod, keep)
     return result

@@ -6,9 +6,11 @@ import numpy as np
 from anndata import AnnData
 
 from .._checks import check_between
-from .._data import Data, column, modality, mudata_defaults, record, store, stored
+from .._data import Data, column, modality, mudata_defaults
 from .._logging import logger
 from .._optional import require
+from .._records import stored
+from .._results import Result, check_key, remove_outdated, store
 
 _REMEDIES = {
     "n_sites": "Only reads were counted; use `min_features`.",
@@ -53,7 +55,8 @@ def filter_cells(
     Returns
     -------
     A copy if `copy`, else None. ``uns["filter_cells"]`` has ``dropped``, the cells' names, and ``n_failed``, the
-    number that broke each rule. Call :func:`methvar.pp.qc` again to update the measures of features.
+    number that broke each rule. Call :func:`methvar.pp.qc` again to update the measures of features. A fit,
+    selection or test that included the dropped cells is removed; see :doc:`/data`.
 
     Examples
     --------
@@ -65,7 +68,8 @@ def filter_cells(
     15
     """
     data, adata = adata, modality(adata, mod)
-    stored(adata, "qc", step="pp.qc")
+    stored(adata, "qc", "qc")
+    check_key(adata, "filter_cells", "filter_cells")
     rules = {
         "min_sites": ("n_sites", min_sites),
         "max_sites": ("n_sites", max_sites),
@@ -83,10 +87,12 @@ def filter_cells(
     logger.info("Dropping %d of %d cells: %s", dropped.sum(), adata.n_obs, tally)
 
     names = adata.obs_names[dropped]
-    summary = record({rule: bound for rule, (_, bound) in rules.items()}, n_failed=n_failed, dropped=names)
+    params, summary = {rule: bound for rule, (_, bound) in rules.items()}, {"n_failed": n_failed, "dropped": names}
     if dropped.any() or copy:
         data = _keep_cells(data, ~dropped if data is adata else ~data.obs_names.isin(names), copy=copy)
-    store(data, mod, copy=False, uns={"filter_cells": summary})
+    store(data, mod, Result("filter_cells", "filter_cells", params, summary=summary), copy=False)
+    for part in _parts(data):
+        remove_outdated(part)
     return data if copy else None
 
 
@@ -98,9 +104,13 @@ def _failing(adata: AnnData, rule: str, name: str, bound: float) -> np.ndarray:
     return values < bound if rule.startswith("min") else values > bound
 
 
+def _parts(data: Data) -> list[AnnData]:
+    return [data] if isinstance(data, AnnData) else list(data.mod.values())
+
+
 def _keep_cells(data: Data, keep: np.ndarray, *, copy: bool) -> Data:
     with nullcontext() if isinstance(data, AnnData) else mudata_defaults():
-        for part in [data] if isinstance(data, AnnData) else data.mod.values():
+        for part in _parts(data):
             _wrap_stored_layers(part)
         kept = data[keep].copy()
         if copy:

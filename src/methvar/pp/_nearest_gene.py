@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from .._checks import check_integer, listing
-from .._data import Data, modality, record, store
+from .._data import Data, modality
 from .._files import StrPath
+from .._results import Result, store
 from ..core.genome import check_shared_chroms, chrom_key
 from ..core.nearest import nearest
 from ..io._gtf import read_genes
@@ -91,5 +92,5 @@ def nearest_gene(
         "gene_id": label("gene_id"),
         "gene_distance": np.where(in_reach, distance, np.nan),
     }
-    summary = record({"gtf": gtf, "max_distance": max_distance, "gene_type": gene_type})
-    return store(data, mod, copy=copy, var=var, uns={"nearest_gene": summary})
+    params = {"gtf": gtf, "max_distance": max_distance, "gene_type": gene_type}
+    return store(data, mod, Result("nearest_gene", "nearest_gene", params, var=var), copy=copy)

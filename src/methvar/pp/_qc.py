@@ -4,8 +4,9 @@ import numpy as np
 from anndata import AnnData
 
 from .._checks import listing
-from .._data import Data, column, context, get_counts, modality, record, store
+from .._data import Data, column, context, get_counts, modality, recorded_min_cov
 from .._logging import warn
+from .._results import Result, store
 from ..core.margins import margins
 
 # Above the mCCC of any healthy tissue, neurons included.
@@ -16,7 +17,7 @@ def qc(adata: Data, *, mod: str | None = None, copy: bool = False) -> "Data | No
     """Measure each cell's depth, global methylation and bisulfite conversion, and each feature's coverage.
 
     Measures of cells use the whole-file totals that :func:`methvar.io.read_calls` leaves in ``obs``. Without these
-    they use the layers, in which a site counts once for each feature that holds it. Every count is used, whatever
+    they use the layers, in which a site counts once for each feature that holds it. They use every count, whatever
     :func:`methvar.pp.filter` recorded.
 
     Parameters
@@ -41,7 +42,8 @@ def qc(adata: Data, *, mod: str | None = None, copy: bool = False) -> "Data | No
     ``obs["failed_conversion"]``
         Its methylation on the spike-in contig or, without one, at CCC. Absent if neither is known.
     ``var["n_cells"]``, ``var["mean_cov"]``, ``var["mean_rate"]``
-        The cells that cover a feature, and the means of ``cov`` and ``mc / cov`` over them.
+        The cells that cover a feature, and the means of ``cov`` and ``mc / cov`` over them. As in
+        :func:`methvar.pp.filter`, an entry counts if it reaches the recorded `min_cov`.
 
     Examples
     --------
@@ -71,13 +73,15 @@ def qc(adata: Data, *, mod: str | None = None, copy: bool = False) -> "Data | No
             f"Over {_SUSPECT_CONVERSION:.0%} of cytosines seem unconverted in {listing(adata.obs_names[suspect])}. "
             "Drop such cells with `methvar.pp.filter_cells(max_failed_conversion=...)`."
         )
+    if recorded_min_cov(adata) > 1:
+        sums = margins(get_counts(adata))
     var = {
         "n_cells": sums.feature_cells,
         "mean_cov": sums.per_cell(sums.feature_cov),
         "mean_rate": sums.per_cell(sums.feature_rates),
     }
-    summary = record({}, context=own, conversion_control=control)
-    return store(data, mod, copy=copy, obs=obs, var=var, uns={"qc": summary})
+    summary = {"context": own, "conversion_control": control}
+    return store(data, mod, Result("qc", "qc", {}, summary=summary, obs=obs, var=var), copy=copy)
 
 
 def _ratio(mc: np.ndarray, cov: np.ndarray) -> np.ndarray:

@@ -13,10 +13,10 @@ from .._data import (
     get_counts,
     get_offsets,
     modality,
-    record,
-    store,
     uses_cell_offset,
 )
+from .._inputs import inputs_of
+from .._results import Result, store
 from ..core.offsets import Offsets, feature_levels
 from ..core.rates import shrunken
 
@@ -79,6 +79,6 @@ def rates(
     values = counts.transform(partial(shrunken, level, offsets, prior_sites, kind == "residuals"), "Rates")
     params = {"kind": kind, "prior_sites": prior_sites, "min_cov": counts.min_cov, "batch_key": batch_key}
     params["cell_offset"] = uses_cell_offset(adata, cell_offset)
-    result = store(data, mod, copy=copy, uns={"rates": record(params)})
+    result = store(data, mod, Result("rates", "rates", params, inputs_of(adata, columns=[batch_key])), copy=copy)
     modality(data if result is None else result, mod).X = values
     return result

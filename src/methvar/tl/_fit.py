@@ -10,31 +10,29 @@ from scipy.special import expit
 
 from .._checks import check_integer
 from .._data import (
-    LEVELS,
     CellOffset,
     Data,
     Mask,
     Seed,
+    context,
     feature_mask,
     get_counts,
     get_offsets,
-    has_wider_levels,
     is_non_cg,
     modality,
-    record,
-    result_column,
-    store,
     uses_cell_offset,
     warn_if_like_ch,
 )
+from .._inputs import inputs_of
 from .._logging import logger, timed
+from .._records import result_column
+from .._results import Result, check_key, estimated_levels, store
 from ..core.likelihood import BetaBinomial
 from ..core.posterior import DISPERSION, EPSILON, LEVEL
 from ..core.problem import Priors, Problem
 from ..core.summary import global_level_share, moments, summarise_with_halves
 from ..core.trend import Basis
 from ._design import Columns, as_list, build_design, check_design
-from ._hvf import selections_of
 from ._inference import Inference, Method, spread, trend_curves
 
 
@@ -112,10 +110,10 @@ def fit(
     ``varm["fit_median"]``, ``["fit_covariance"]``, and from NUTS ``["fit_draws"]``
         The posterior of logit mu, logit gamma and epsilon.
     ``obs["cell_offset"]``
-        If levels are taken out: each cell's, in logits from the median. Tools reuse them after you drop features.
+        If levels are taken out: each cell's, in logits from the median.
     ``uns["fit"]``
-        ``converged``, ``s_gamma``, the weights, ``global_level_share``, diagnostics and ``params``. Selections
-        from an earlier fit under this key are removed.
+        ``converged``, ``s_gamma``, the weights, ``global_level_share``, diagnostics and ``params``. Results that
+        this fit outdates are removed; see :doc:`/data`.
 
     Examples
     --------
@@ -126,7 +124,15 @@ def fit(
     True
     """
     data, adata = adata, modality(adata, mod)
+    check_key(adata, "fit", key_added)
     infer = Inference(method, max_steps, n_draws, n_warmup, n_chains, rng)
+    infer.check_options(fit, priors=priors)
+    if context(adata) == "m6A":
+        raise ValueError(
+            "These are MeRIP-seq counts, whose spread between replicates follows the libraries' depths, so `tl.fit` "
+            "does not apply. Use `methvar.tl.peak_clusters`."
+        )
+    cell_levels = uses_cell_offset(adata, cell_offset)
     basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
     counts, mask = get_counts(adata), feature_mask(adata, mask_var, default="pass_filter")
     check_design(adata, covariates, dispersion_covariates, trend_key)
@@ -158,7 +164,7 @@ def fit(
         "gamma_sd": result.sd(DISPERSION, expit),
         "epsilon_sd": result.sd(EPSILON),
         "informative": (start.cells > 1) & (sites > start.cells) & (hits > 0) & (misses > 0),
-        **diagnostics.pop("per_feature", {"r_hat": None, "ess": None}),
+        **diagnostics.pop("per_feature", {}),
     }
     matrices = {"median": result.median, "covariance": result.covariance, "draws": result.draws}
     place = partial(spread, features=features, n_vars=adata.n_vars)
@@ -171,20 +177,19 @@ def fit(
         "covariates": as_list(covariates),
         "dispersion_covariates": as_list(dispersion_covariates),
         "trend_key": trend_key,
-        "cell_offset": uses_cell_offset(adata, cell_offset),
+        "cell_offset": cell_levels,
         "batch_key": batch_key,
         "n_basis": n_basis,
         "priors": asdict(chosen_priors),
         "min_cov": counts.min_cov,
         **asdict(infer),
     }
-    results = named.weights(result.weights) | trend_curves(problem, result, expit) | diagnostics
-    uns = {key_added: record(params, s_gamma=result.s_gamma, **results)}
-    obs = {}
-    if offsets and params["cell_offset"] and not has_wider_levels(adata):
-        obs[LEVELS], uns[LEVELS] = offsets.cell, {"n_features": adata.n_vars}
-    stale_var, stale_uns = selections_of(adata, key_added)
-    return store(data, mod, copy=copy, obs=obs, var=stale_var | var, varm=varm, uns=stale_uns | uns)
+    found = {"s_gamma": result.s_gamma} | named.weights(result.weights) | trend_curves(problem, result, expit)
+    obs = {result_column("cell_offset", key_added, "fit"): offsets.cell} if offsets and cell_levels else {}
+    follows_filter = mask_var is None or (isinstance(mask_var, str) and mask_var == "pass_filter")
+    inputs = inputs_of(adata, pass_filter=follows_filter, columns=[batch_key])
+    fitted = Result("fit", key_added, params, inputs, found | diagnostics, obs=obs, var=var, varm=varm)
+    return store(data, mod, fitted, estimated_levels(adata, offsets, cell_levels), copy=copy)
 
 
 def trend_basis(adata: AnnData, n_basis: int) -> Basis:

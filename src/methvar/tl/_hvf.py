@@ -1,15 +1,18 @@
 """Select highly and lowly variable features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
 from scipy.special import expit, logit
 
-from .._checks import check_between, check_choice, check_integer
-from .._data import Data, Seed, column, feature_mask, get_counts, modality, record, result_column, store, stored
+from .._checks import check_between, check_choice, check_integer, check_unused
+from .._data import Data, Seed, column, feature_mask, get_counts, modality
+from .._inputs import current, inputs_of
 from .._logging import logger, warn
+from .._records import made_from, result_column
+from .._results import Result, store
 from ..core.baselines import FLAVORS, baseline_score
 from ..core.decision import efdr_calls, ranks
 from ..core.margins import margins
@@ -49,7 +52,7 @@ def hvf(
     efdr
         The largest expected share of calls that lie below the threshold.
     n_top
-        Call this many best features, whatever the EFDR: the usual choice before clustering.
+        Call this many best features, in place of `efdr`.
     by
         ``"gamma"`` uses overdispersion itself, which depends on the mean.
     threshold
@@ -89,15 +92,16 @@ def hvf(
     """
     data, adata = adata, modality(adata, mod)
     check_choice("flavor", flavor, ["scmet", *FLAVORS])
-    params = _checked(percentile=percentile, efdr=efdr, n_top=n_top, by=by, threshold=threshold, key=key)
+    params = _checked(hvf, percentile=percentile, efdr=efdr, n_top=n_top, by=by, threshold=threshold, key=key)
     if flavor == "scmet":
-        selection = _by_posterior(adata, "hvf", params)
-    elif threshold is not None or by != "epsilon":
-        raise ValueError("`threshold` and `by` belong to `flavor='scmet'`. Give a baseline `n_top` or `percentile`.")
+        selection, inputs = _by_posterior(adata, "hvf", params), inputs_of(adata, counts=False, result=key)
     else:
+        check_unused(hvf, f"with `flavor={flavor!r}`", efdr=efdr, by=by, threshold=threshold, key=key)
+        if n_top is not None:
+            check_unused(hvf, f"with `flavor={flavor!r}` and `n_top`", percentile=percentile)
         params = {"percentile": percentile, "n_top": n_top, "rng": rng}
-        selection = _by_baseline(adata, flavor, params)
-    return store(data, mod, copy=copy, **_slots("hvf", key_added, params | {"flavor": flavor}, *selection))
+        selection, inputs = _by_baseline(adata, flavor, params), inputs_of(adata, pass_filter=True)
+    return store(data, mod, _result("hvf", key_added, params | {"flavor": flavor}, inputs, selection), copy=copy)
 
 
 def lvf(
@@ -134,8 +138,9 @@ def lvf(
     True
     """
     data, adata = adata, modality(adata, mod)
-    params = _checked(percentile=percentile, efdr=efdr, n_top=n_top, by=by, threshold=threshold, key=key)
-    return store(data, mod, copy=copy, **_slots("lvf", key_added, params, *_by_posterior(adata, "lvf", params)))
+    params = _checked(lvf, percentile=percentile, efdr=efdr, n_top=n_top, by=by, threshold=threshold, key=key)
+    selection, inputs = _by_posterior(adata, "lvf", params), inputs_of(adata, counts=False, result=key)
+    return store(data, mod, _result("lvf", key_added, params, inputs, selection), copy=copy)
 
 
 Selection = tuple[np.ndarray, np.ndarray, np.ndarray, float]
@@ -144,10 +149,7 @@ Selection = tuple[np.ndarray, np.ndarray, np.ndarray, float]
 
 def selection_keys(adata: AnnData, fit_key: str) -> list[str]:
     """Return the keys in ``uns`` of the selections that were made from this fit."""
-    entries = {
-        key: info for key, info in adata.uns.items() if isinstance(info, Mapping) and info.get("tool") in CALL_COLUMNS
-    }
-    return [key for key, info in entries.items() if info["params"].get("key") == fit_key]
+    return [key for key, entry in made_from(adata, fit_key).items() if entry["tool"] in CALL_COLUMNS]
 
 
 def selection_columns(tool: str, key: str) -> list[str]:
@@ -155,26 +157,22 @@ def selection_columns(tool: str, key: str) -> list[str]:
     return [result_column(name, key, tool) for name in (CALL_COLUMNS[tool], f"{tool}_prob", f"{tool}_rank")]
 
 
-def selections_of(adata: AnnData, fit_key: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the ``var`` and ``uns`` entries that make `store` remove this fit's selections."""
-    keys = selection_keys(adata, fit_key)
-    return {name: None for key in keys for name in selection_columns(adata.uns[key]["tool"], key)}, dict.fromkeys(keys)
-
-
-def _checked(**params: Any) -> dict[str, Any]:
+def _checked(tool: Callable, **params: Any) -> dict[str, Any]:
     check_between("percentile", params["percentile"], 0, 1)
     check_between("efdr", params["efdr"], 0, 1)
     check_choice("by", params["by"], ["epsilon", "gamma"])
     if params["n_top"] is not None:
         check_integer("n_top", params["n_top"])
+        check_unused(tool, "with `n_top`, which sets the number of calls", efdr=params["efdr"])
     if params["threshold"] is not None:
         check_between("threshold", params["threshold"], *((0, 1) if params["by"] == "gamma" else (-np.inf, np.inf)))
+        check_unused(tool, "with `threshold`", percentile=params["percentile"])
     return params
 
 
 def _by_posterior(adata: AnnData, tool: str, params: dict[str, Any]) -> Selection:
     key, by_gamma, upper = params["key"], params["by"] == "gamma", tool == "hvf"
-    is_mle = stored(adata, key, step="tl.fit")["params"]["method"] == "mle"
+    is_mle = current(adata, key, "fit")["params"]["method"] == "mle"
     if is_mle and params["n_top"] is None:
         raise ValueError("Maximum likelihood gives no posterior, so no EFDR. Give `n_top`, or fit with `method='svi'`.")
     index = DISPERSION if by_gamma else EPSILON
@@ -225,20 +223,10 @@ def _top(rank: np.ndarray, eligible: np.ndarray, n_top: int) -> np.ndarray:
     return eligible & (rank <= n_top)
 
 
-def _slots(
-    tool: str,
-    key: str,
-    params: dict[str, Any],
-    called: np.ndarray,
-    probability: np.ndarray,
-    rank: np.ndarray,
-    threshold: float,
-) -> dict[str, Any]:
+def _result(tool: str, key: str, params: dict[str, Any], inputs: dict[str, Any], selection: Selection) -> Result:
+    called, probability, rank, threshold = selection
     efdr = 1 - probability[called].mean() if called.any() else np.nan
     logger.info("Called %s %s features", f"{called.sum():,}", CALL_COLUMNS[tool].replace("_", " "))
-    if key == params.get("key"):
-        raise ValueError(f"`key_added={key!r}` would replace the fit itself. Choose another.")
-    return {
-        "var": dict(zip(selection_columns(tool, key), (called, probability, rank), strict=True)),
-        "uns": {key: record(params, tool=tool, threshold=float(threshold), n_called=called.sum(), efdr=efdr)},
-    }
+    var = dict(zip(selection_columns(tool, key), (called, probability, rank), strict=True))
+    summary = {"threshold": float(threshold), "n_called": called.sum(), "efdr": efdr}
+    return Result(tool, key, params, inputs, summary, var=var)

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .._checks import check_choice, check_integer
+from .._checks import check_choice, check_integer, check_unused
 from .._data import Seed
 from .._logging import warn
 from ..core.mle import fit_mle
@@ -33,6 +33,15 @@ class Inference:
         check_choice("method", self.method, get_args(Method))
         for name, least in {"max_steps": 1, "n_draws": 4, "n_warmup": 1, "n_chains": 1}.items():
             check_integer(name, getattr(self, name), minimum=least)
+
+    def check_options(self, tool: Callable, **bayesian: Any) -> None:
+        """Refuse the options of `tool` that this method would ignore. The `bayesian` ones need a posterior."""
+        reason = f"with `method={self.method!r}`"
+        if self.method != "nuts":
+            sizes = {"n_draws": self.n_draws, "n_warmup": self.n_warmup, "n_chains": self.n_chains}
+            check_unused(tool, reason, **sizes)
+        if self.method == "mle":
+            check_unused(tool, reason, **bayesian)
 
     def __call__(self, problem: Problem) -> Posterior:
         """Fit, and warn if the result cannot be trusted."""

@@ -11,8 +11,11 @@ from anndata import AnnData
 from scipy.special import expit
 
 from .._checks import check_between, check_choice, check_integer, listing
-from .._data import Data, Mask, Seed, column, feature_mask, get_counts, labels, modality, record, result_column, store
+from .._data import Data, Mask, Seed, column, feature_mask, get_counts, labels, modality
+from .._inputs import inputs_of
 from .._logging import timed, warn
+from .._records import result_column
+from .._results import Result, check_key, store
 from ..core.peak_clusters import Clustering, cluster_peaks
 from ..core.peak_counts import beta_shapes
 
@@ -103,6 +106,7 @@ def peak_clusters(
     """
     data, adata = adata, modality(adata, mod)
     check_choice("method", method, ("two_level", "metcluster"))
+    check_key(adata, KEY, key_added)
     candidates = _candidates(n_clusters)
     two_level = method == "two_level"
     learn_offsets = two_level and size_factors is None if learn_offsets is None else learn_offsets
@@ -118,10 +122,8 @@ def peak_clusters(
         raise ValueError(f"Replicates {listing(empty)} have no reads in any peak. Check their files, or drop them.")
     mask, offsets = feature_mask(adata, mask_var), _offsets(adata, size_factors)
 
-    # Names from the last call go, since its conditions may have differed.
-    previous = stored_fits(adata.uns[key_added]) if "candidates" in adata.uns.get(key_added, {}) else []
-    var: dict[str, Any] = {fit[name]: None for fit in previous for name in ("cluster_key", "degree_key")}
-    varm: dict[str, Any] = {fit["prob_key"]: None for fit in previous}
+    var: dict[str, Any] = {}
+    varm: dict[str, Any] = {}
     fits = []
     for group, suffix, rows in _conditions(adata, groupby):
         where = "" if group is None else f" in condition {group!r}"
@@ -169,7 +171,8 @@ def peak_clusters(
     if groupby is not None:
         results = {name: [fit[name] for fit in fits] for name in ("group", "n_clusters")}
         results |= {"candidates": np.array(candidates), "fits": dict(enumerate(fits))}
-    return store(data, mod, copy=copy, var=var, varm=varm, uns={key_added: record(params, **results)})
+    inputs = inputs_of(adata, columns=[groupby])
+    return store(data, mod, Result(KEY, key_added, params, inputs, results, var=var, varm=varm), copy=copy)
 
 
 def stored_fits(entry: Any) -> list[Any]:

@@ -9,8 +9,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._checks import check_between, check_integer, listing
-from .._data import Data, Mask, Seed, column, feature_mask, modality, record, result_column, store
+from .._data import Data, Mask, Seed, column, feature_mask, modality
+from .._inputs import inputs_of
 from .._logging import logger, timed, warn
+from .._records import result_column
+from .._results import Result, check_key, store
 from ..core.counts import Counts
 from ..core.decision import efdr_calls, ranks
 from ..core.expression import Expression
@@ -40,6 +43,9 @@ def rna_variability(
     n_basis: int = 8,
     priors: Mapping[str, float] | None = None,
     max_steps: int = 500,
+    n_draws: int = 500,
+    n_warmup: int = 200,
+    n_chains: int = 4,
     mask_var: Mask = None,
     rng: Seed = 0,
     mod: str | None = None,
@@ -64,7 +70,7 @@ def rna_variability(
         An ``obs`` column of positive size factors. By default they are estimated from all genes.
     percentile, efdr
         Call genes whose residual overdispersion is above this quantile, at this expected false discovery rate.
-    method, n_basis, priors, max_steps, rng
+    method, n_basis, priors, max_steps, n_draws, n_warmup, n_chains, rng
         As in :func:`methvar.tl.fit`, but ``s_mu``, the spread of log means, is 3.
     mask_var
         Fit only among these genes, given as booleans or a ``var`` column.
@@ -102,7 +108,10 @@ def rna_variability(
     check_between("percentile", percentile, 0, 1)
     check_between("efdr", efdr, 0, 1)
     check_integer("n_basis", n_basis, maximum=50)
-    infer, chosen_priors = Inference(method, max_steps, rng=rng), Priors.updated(priors, s_mu=3.0)
+    check_key(adata, "rna_variability", key_added)
+    infer = Inference(method, max_steps, n_draws, n_warmup, n_chains, rng)
+    infer.check_options(rna_variability, priors=priors, efdr=efdr)
+    chosen_priors = Priors.updated(priors, s_mu=3.0)
     matrix, mask = expression_matrix(adata, layer), feature_mask(adata, mask_var)
     counts = Counts(matrix, matrix, names=(adata.obs_names, adata.var_names))
 
@@ -144,8 +153,10 @@ def rna_variability(
     params |= {"percentile": percentile, "efdr": efdr, "n_basis": n_basis, "priors": asdict(chosen_priors)}
     found = {name: value for name, value in result.diagnostics.items() if name != "per_feature"}
     found |= trend_curves(problem, result, np.exp) | {"threshold": threshold, "n_fitted": len(genes)}
-    uns = {key_added: record(params | asdict(infer), s_gamma=result.s_gamma, **found)}
-    return store(data, mod, copy=copy, var=var, obs=obs, uns=uns)
+    found["s_gamma"] = result.s_gamma
+    inputs = inputs_of(adata, counts=False)
+    fitted = Result("rna_variability", key_added, params | asdict(infer), inputs, found, obs=obs, var=var)
+    return store(data, mod, fitted, copy=copy)
 
 
 def _checked_margins(adata: AnnData, counts: Counts, layer: str | None) -> Margins:

@@ -89,14 +89,10 @@ class Matrix:
     largest: int
     filled: tuple[int, int]
 
-    def dtype(self, n_cells: int) -> np.dtype:
-        """Return the type of the layers."""
-        return count_type(self.largest)
-
     def unpack(self, row: bytes, mc: np.ndarray, cov: np.ndarray) -> None:
         """Copy a row's counts into two vectors of zeros."""
         columns, counts = self._entries(row)
-        mc[columns], cov[columns] = counts
+        mc[columns], cov[columns] = counts.astype(mc.dtype)  # faster than converting while scattering
 
     def _entries(self, row: bytes) -> tuple[np.ndarray, np.ndarray]:
         """Return the columns that a row holds, in rising order, and their counts as 2 x columns."""
@@ -249,9 +245,8 @@ class Survey:
 
 def _union(known: np.ndarray, more: np.ndarray) -> np.ndarray:
     """Join sorted, distinct numbers without sorting them again, as `np.union1d` would for every cell."""
-    places = np.searchsorted(known, more)
-    new = known.take(places, mode="clip") != more
-    return np.insert(known, places[new], more[new]) if new.any() else known
+    new = more[np.isin(more, known, assume_unique=True, invert=True)]
+    return np.insert(known, np.searchsorted(known, new), new) if len(new) else known
 
 
 def _paths(cells: Sequence[Cell]) -> list[str]:

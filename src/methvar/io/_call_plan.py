@@ -21,8 +21,8 @@ from ._text import open_table
 
 RegionSet: TypeAlias = StrPath | pd.DataFrame
 RegionSets: TypeAlias = RegionSet | Sequence[StrPath] | Mapping[str, RegionSet]
-MOST_WINDOWS = 10_000_000
-"""Each listed window costs its name and a row of every table of results, whatever it holds."""
+MOST_WINDOWS = 5_000_000
+"""Enough for 1 kb in a mammal. Each costs a name and a row of every table of results: 1 kB in ``methvar run``."""
 
 
 class Windows(NamedTuple):

@@ -96,7 +96,7 @@ def test_offsets_and_moments_recover_the_truth():
     counts = Counts(rng.binomial(cov, rng.beta(9 * mean, 9 * (1 - mean))), cov)
     offsets = estimate_offsets(counts, cell=True, batch=batch)
     assert np.polyfit(cell, offsets.cell, 1)[0] == pytest.approx(1, abs=0.05)
-    assert np.std(offsets.shift[1] - offsets.shift[0] - shift) < 0.1
+    assert np.std(np.diff(offsets.shifts(slice(None)), axis=0) - shift) < 0.1
     rough = moments(summarise(counts, offsets=offsets))
     assert np.std(rough.level - level) < 0.06
     assert np.median(expit(rough.dispersion)) == pytest.approx(0.1, rel=0.05)

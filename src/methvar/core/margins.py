@@ -1,50 +1,70 @@
 """Sums over cells and over features, in one pass."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from .._compile import compiled
 from .counts import Counts, Tile
+from .observed import ObservedSums, among_all
 
 
-class Margins(NamedTuple):
+class _FeatureTotal:
+    """One of the sums, spread over all features only when it is asked for."""
+
+    def __init__(self, index: int, dtype: type) -> None:
+        self.index, self.dtype = index, dtype
+
+    def __get__(self, sums: "Margins", owner: type) -> np.ndarray:
+        return among_all(sums.by_feature[:, self.index].astype(self.dtype), sums.features, sums.n_features)
+
+
+@dataclass(frozen=True)
+class Margins:
     """Totals over the observed entries of each feature and of each cell."""
 
-    feature_cells: np.ndarray
-    feature_mc: np.ndarray
-    feature_cov: np.ndarray
-    feature_censored: np.ndarray
-    """Entries that have counts, but too few to be taken as observed."""
-    feature_censored_cov: np.ndarray
-    feature_rates: np.ndarray
-    feature_squared_rates: np.ndarray
+    n_features: int
+    features: np.ndarray
+    """The features that have any count, and so a row in `by_feature`."""
+    by_feature: np.ndarray
     cell_features: np.ndarray
     cell_mc: np.ndarray
     cell_cov: np.ndarray
 
+    feature_cells = _FeatureTotal(0, np.int64)
+    feature_mc = _FeatureTotal(1, np.int64)
+    feature_cov = _FeatureTotal(2, np.int64)
+    feature_censored = _FeatureTotal(3, np.int64)
+    """Entries that have counts, but too few to be taken as observed."""
+    feature_censored_cov = _FeatureTotal(4, np.int64)
+    feature_rates = _FeatureTotal(5, np.float64)
+    feature_squared_rates = _FeatureTotal(6, np.float64)
+
     def per_cell(self, total: np.ndarray) -> np.ndarray:
         """Divide a feature total by the cells that cover the feature; NaN where none does."""
-        return total / np.where(self.feature_cells > 0, self.feature_cells, np.nan)
+        cells = self.by_feature[:, 0]
+        mean = total[self.features] / np.where(cells > 0, cells, np.nan)
+        return among_all(mean, self.features, self.n_features, np.nan)
 
 
 def margins(counts: Counts) -> Margins:
     """Sum the counts, and the rates ``mc / cov``, along both axes."""
-    by_feature, by_cell = np.zeros((7, counts.shape[1])), np.zeros((3, counts.shape[0]), np.int64)
+    sums, by_cell = ObservedSums(counts.shape[1]), np.zeros((3, counts.shape[0]), np.int64)
     work = partial(_tile_margins, counts.min_cov)
-    for rows, cols, (feature_sums, cell_sums) in replace(counts, min_cov=1).map(work, "Summing counts"):
-        by_feature[:, cols] += feature_sums
+    for rows, _, (features, feature_sums, cell_sums) in replace(counts, min_cov=1).map(work, "Summing counts"):
+        sums.add(features, feature_sums)
         by_cell[:, rows] += cell_sums
-    return Margins(*by_feature[:5].astype(np.int64), *by_feature[5:], *by_cell)
+    features, (by_feature,) = sums.finish()
+    return Margins(counts.shape[1], features, by_feature, *by_cell)
 
 
-def _tile_margins(min_cov: int, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
-    sums = np.zeros((7, tile.cov.shape[1])), np.zeros((3, tile.cov.shape[0]), np.int64)
+def _tile_margins(min_cov: int, tile: Tile) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    by_feature, by_cell = np.zeros((7, tile.cov.shape[1])), np.zeros((3, tile.cov.shape[0]), np.int64)
     observed = tile.censored(min_cov)
-    _add_margins(observed.mc, observed.cov, tile.cov, *sums)
-    return sums
+    _add_margins(observed.mc, observed.cov, tile.cov, by_feature, by_cell)
+    columns = np.flatnonzero(by_feature.any(axis=0))
+    return tile.cols.start + columns, by_feature.T[columns], by_cell
 
 
 @compiled(error_model="numpy")

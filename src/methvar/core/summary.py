@@ -16,6 +16,7 @@ from scipy.special import expit, logit
 from .._compile import compiled
 from .counts import Counts, Tile
 from .nodes import LADDER, Chebyshev, CountNodes, count_nodes, offset_nodes
+from .observed import ObservedSums, among_all
 from .offsets import Offsets
 
 # Offsets are rounded to this step in logits, which adds a variance of under 1e-4.
@@ -105,20 +106,28 @@ def summarise_with_halves(
     counts: Counts, *, groups: np.ndarray | None = None, offsets: Offsets | None = None
 ) -> tuple[Summary, np.ndarray]:
     """Also total each cell's counts over two halves of the features, as cells x halves x (mc, cov)."""
+    features, summary, halves = summarise_observed(counts, groups=groups, offsets=offsets)
+    weights, cells = (among_all(part, features, counts.shape[1]) for part in (summary.weights, summary.cells))
+    return replace(summary, weights=weights, cells=cells), halves
+
+
+def summarise_observed(
+    counts: Counts, *, groups: np.ndarray | None = None, offsets: Offsets | None = None
+) -> tuple[np.ndarray, Summary, np.ndarray]:
+    """Return the features that any cell observes, the summary of those alone, and the cells' totals over halves."""
     groups = np.zeros(counts.shape[0], np.intp) if groups is None else groups.astype(np.intp)
     offsets = offsets or Offsets.none(counts.shape)
-    grid, n_groups = offset_nodes(*offsets.span), int(groups.max()) + 1
-    weights = np.zeros((counts.shape[1], n_groups, grid.size, 3, LADDER[0].size))
-    total = Summary(LADDER[0], grid.points, weights, np.zeros((counts.shape[1], n_groups), np.int64))
-    halves = np.zeros((counts.shape[0], 2, 2), np.int64)
-    del weights  # or it would outlive a move to other nodes
-    work = partial(_summarise_tile, groups, n_groups, offsets, grid, _mixing(grid))
-    for rows, cols, (part, part_halves) in counts.map(work, "Summarising"):
-        total = total.on(max(total.nodes, part.nodes))
-        total.weights[cols] += part.on(total.nodes).weights
-        total.cells[cols] += part.cells
+    grid, nodes = offset_nodes(*offsets.span), LADDER[0]
+    sums, halves = ObservedSums(counts.shape[1]), np.zeros((counts.shape[0], 2, 2), np.int64)
+    work = partial(_summarise_tile, groups, int(groups.max()) + 1, offsets, grid, _mixing(grid))
+    for rows, _, (features, part, part_halves) in counts.map(work, "Summarising"):
+        if part.nodes > nodes and sums.arrays:
+            sums.arrays[0] = Summary(nodes, grid.points, *sums.arrays).on(part.nodes).weights
+        nodes = max(nodes, part.nodes)
+        sums.add(features, part.on(nodes).weights, part.cells)
         halves[rows] += part_halves
-    return total, halves
+    features, arrays = sums.finish()
+    return features, Summary(nodes, grid.points, *arrays), halves
 
 
 def global_level_share(halves: np.ndarray, everywhere: Moments, mu: np.ndarray, gamma: np.ndarray) -> float:
@@ -144,22 +153,24 @@ def _mixing(grid: Chebyshev) -> np.ndarray:
 
 def _summarise_tile(
     groups: np.ndarray, n_groups: int, offsets: Offsets, grid: Chebyshev, mixing: np.ndarray, tile: Tile
-) -> tuple[Summary, np.ndarray]:
-    largest, (height, width) = int(tile.cov.max()), tile.cov.shape
-    nodes = count_nodes(largest)
+) -> tuple[np.ndarray, Summary, np.ndarray]:
+    deepest = tile.cov.max(axis=0)
+    largest, columns = int(deepest.max()), np.flatnonzero(deepest)
+    nodes, row_of_column = count_nodes(largest), np.cumsum(deepest > 0) - 1
     # Cells that share a group, a batch and a rounded offset form a run, and are histogrammed together.
     step = np.rint((offsets.cell[tile.rows] - grid.low) / _OFFSET_STEP).astype(np.intp) + 1
     keys = np.column_stack([groups[tile.rows], offsets.batch[tile.rows], step])
     order = np.lexsort(keys.T)
     order = order[keys[order, 0] >= 0]
     starts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=-1).any(axis=1))
-    shift = np.ascontiguousarray(np.rint(offsets.shift[:, tile.cols] / _OFFSET_STEP), np.intp)
-    weights, cells = np.zeros((width, n_groups, grid.size, 3 * nodes.size)), np.zeros((width, n_groups), np.int64)
-    halves = np.zeros((height, 2, 2), np.int64)
+    shift = np.ascontiguousarray(np.rint(offsets.shifts(tile.cols) / _OFFSET_STEP), np.intp)
+    weights = np.zeros((len(columns), n_groups, grid.size, 3, nodes.size))
+    cells, halves = np.zeros((len(columns), n_groups), np.int64), np.zeros((len(tile.cov), 2, 2), np.int64)
     scratch = np.zeros(_STRIP * 3 * _BINS, np.int32), np.zeros((_STRIP, 3 * nodes.size))
     runs = order, np.append(starts, len(order)), keys[order[starts]]
-    _accumulate(tile.mc, tile.cov, *runs, shift, mixing, nodes.table(largest), *scratch, weights, cells, halves)
-    return Summary(nodes, grid.points, weights.reshape(width, n_groups, grid.size, 3, -1), cells), halves
+    outputs = row_of_column, weights.reshape(*weights.shape[:3], 3 * nodes.size), cells, halves
+    _accumulate(tile.mc, tile.cov, *runs, shift, mixing, nodes.table(largest), *scratch, *outputs)
+    return tile.cols.start + columns, Summary(nodes, grid.points, weights, cells), halves
 
 
 @numba.njit(inline="always")
@@ -180,6 +191,7 @@ def _accumulate(
     table: np.ndarray,
     histogram: np.ndarray,
     sums: np.ndarray,
+    row_of_column: np.ndarray,
     weights: np.ndarray,
     cells: np.ndarray,
     halves: np.ndarray,
@@ -214,7 +226,6 @@ def _accumulate(
             group = keys[run, 0]
             for col in range(width):
                 covered = length - histogram[(3 * col + 2) * _BINS]
-                cells[first + col, group] += covered
                 for part in range(3):
                     for count in range(bins):
                         times = histogram[(3 * col + part) * _BINS + count]
@@ -222,10 +233,12 @@ def _accumulate(
                         if times and count:
                             _add_row(sums, col, part * size, table, count, times)
                 if covered:
+                    feature = row_of_column[first + col]
+                    cells[feature, group] += covered
                     step = keys[run, 2] + shift[keys[run, 1], first + col]
                     for offset in range(mixing.shape[1]):
                         share = mixing[step, offset]
                         for node in range(np.uint64(3 * size)):
-                            weights[first + col, group, offset, node] += share * sums[col, node]
+                            weights[feature, group, offset, node] += share * sums[col, node]
                     for node in range(np.uint64(3 * size)):
                         sums[col, node] = 0

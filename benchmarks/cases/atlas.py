@@ -72,6 +72,17 @@ case("tl.fit, from zarr")(partial(fit_from_zarr, "CG"))
 case("tl.fit, mCH from zarr")(partial(fit_from_zarr, "CH"))
 
 
+@case("io.write_zarr")
+def _(size, folder):
+    store = folder / f"atlas_{size}.zarr"
+    if not store.exists():
+        mv.io.write_zarr(generated(CELLS[size]), store)
+    adata = mv.io.read_zarr(store)
+    mv.pp.qc(adata)
+    rewrite = partial(adata.write_zarr, folder / f"atlas_{size}_rewritten.zarr")
+    return Job(described(adata), partial(mv.io.write_zarr, adata, store), "AnnData.write_zarr", rewrite)
+
+
 @case("tl.fit, generated blocks")
 def _(size, folder):
     adata = generated(10 * CELLS[size])

@@ -1,11 +1,12 @@
-"""Write files so that a failure leaves any earlier output as it was."""
+"""Users' paths, and single files that are written whole or not at all."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
+
+from ._commit import hidden_work, working
 
 StrPath: TypeAlias = str | PathLike[str]
 
@@ -19,7 +20,8 @@ def as_path(path: StrPath) -> Path:
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path with the same file name, and move it onto `path` if the block succeeds."""
     path = as_path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".methvar-") as scratch:
-        yield Path(scratch, path.name)
-        Path(scratch, path.name).replace(path)
+    with working(hidden_work(path.parent, path.name), path, wait=True) as work:
+        if path.exists() and not path.is_file():
+            raise ValueError(f"{path} exists and is not a file. Give the name of the file to write.")
+        yield work.staging / path.name
+        work.commit({work.staging / path.name: path})

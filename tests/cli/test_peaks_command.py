@@ -30,7 +30,7 @@ def test_counts_to_clusters_by_condition(tmp_path):
     assert (tmp_path / "out" / "peaks.png").read_bytes() == figure
 
 
-def test_reads_to_annotated_peaks(tmp_path):
+def test_reads_to_annotated_peaks(tmp_path, monkeypatch):
     files = {
         "peaks.bed": "chr1\t300\t400\t=first\t0\t+\nchr1\t700\t800\tsecond\t0\t+\n",
         "ip.bed": "chr1\t320\t360\t.\t0\t+\n" * 3,
@@ -42,7 +42,19 @@ def test_reads_to_annotated_peaks(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    main(["peaks", "sheet.csv", "--peaks", "peaks.bed", "--gtf", "genes.gtf", "--out", "out"])
+    (tmp_path / "peaks.tsv").write_text(files["peaks.bed"])
+    for arguments, message in {
+        "--peaks peaks.tsv --out . --overwrite": "would replace the input 'peaks.tsv'",
+        "--peaks peaks.bed --out . --overwrite": "did not write",
+        "--peaks peaks.bed --groupby tissue": "`--groupby` is 'tissue'",
+        "--peaks peaks.bed --n-clusters 2 --max-clusters 10": "no effect",
+        "--peaks peaks.bed --seed=-1": "`--seed` is -1",
+        "--groupby sample": "give --conditions",
+    }.items():
+        with pytest.raises(SystemExit, match=message):
+            main(["peaks", "sheet.csv", *arguments.split()])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    main(["peaks", "~/sheet.csv", "--peaks=~/peaks.bed", "--gtf=~/genes.gtf", "--out=~/out"])
     table = pd.read_csv("out/peaks.tsv", sep="\t", dtype=str, keep_default_na=False)
     assert table[["peak", "part", "degree"]].to_numpy().tolist() == [
         ["'=first", "CDS", "0.75"],

@@ -81,9 +81,11 @@ def test_regions_are_discovered_when_none_are_given(tmp_path):
     assert (tmp_path / "methvar_results/sites").is_dir()
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
+def test_bad_input_leaves_earlier_results(tmp_path):
+    mv.datasets.simulate(20, 30).write_h5ad("in.h5ad")
+    main(["run", "in.h5ad", "--out", "out"])
+    earlier = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    for arguments, message in [
         (["in.h5ad"], "add `--overwrite`"),
         (["missing.h5ad", "--overwrite"], "missing.h5ad"),
         (["in.h5ad", "--overwrite", "--groupby", "stage"], "no column 'stage'"),
@@ -91,12 +93,7 @@ def test_regions_are_discovered_when_none_are_given(tmp_path):
         (["in.h5ad", "--overwrite", "--min-cov", "99"], "remove every feature"),
         (["in.h5ad", "--overwrite", "--replicate-key", "donor"], "Add `--groupby`"),
         ([], "Name the input"),
-    ],
-)
-def test_bad_input_leaves_earlier_results(tmp_path, arguments, message):
-    mv.datasets.simulate(20, 30).write_h5ad("in.h5ad")
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/features.tsv").write_text("earlier")
-    with pytest.raises(SystemExit, match=message):
-        main(["run", *arguments, "--out", "out"])
-    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["earlier"]
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            main(["run", *arguments, "--out", "out"])
+        assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == earlier

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import methvar as mv
+from methvar._commit import LOCK, working
 from methvar.io import _call_reader, _store_view, _store_writer
 from methvar.io._site_store import MANIFEST, SiteStore, open_store
 
@@ -277,3 +278,30 @@ def test_another_format_is_not_taken_for_a_finished_import(store, sheet, append)
 )
 def test_ways_to_label_cells(store, options, expected):
     assert _store_view.view_store(store, context=None, **options).groups.tolist() == expected
+
+
+def test_a_second_import_is_refused_and_a_dead_ones_lock_is_not_in_the_way(sheet, tmp_path):
+    store = mv.io.import_calls(sheet[:3], tmp_path / "sites")
+    with working(tmp_path / "sites.importing", store), pytest.raises(ValueError, match="Another job"):
+        mv.io.import_calls(sheet, store, append=True)
+    (tmp_path / "sites.importing").mkdir()
+    (tmp_path / "sites.importing" / LOCK).touch()
+    assert len(open_store(mv.io.import_calls(sheet, store, append=True)).cells) == 6
+    assert not (tmp_path / "sites.importing").exists()
+
+
+def test_a_new_order_of_groups_reaches_the_store(store, sheet):
+    mv.io.import_calls(sheet.assign(type=sheet["type"].cat.reorder_categories(["glia", "L2/3"])), store)
+    assert list(open_store(store).obs["type"].cat.categories) == ["glia", "L2/3"]
+
+
+def test_tracks_replace_only_tracks(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for _ in range(2):
+        mv.io.write_bedgraph("~/sites", "~/tracks", groupby="type")
+    (tmp_path / "tracks/glia.bedGraph").write_text('track type="bedGraph" description="glia CpG methylation levels"\n')
+    before = contents(tmp_path / "tracks")
+    with pytest.raises(ValueError, match=r"did not write .*glia"):
+        mv.io.write_bedgraph(store, tmp_path / "tracks", groupby="type", window=1000)
+    assert contents(tmp_path / "tracks") == before
+    assert len(before) == 2

@@ -1,6 +1,7 @@
-"""From the inputs of ``methvar run`` to counts."""
+"""From the inputs of ``methvar run`` to counts, keeping what was read for a later run."""
 
-from collections.abc import Sequence
+import hashlib
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,73 +10,64 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import io, pp, tl
-from .._checks import listing
 from .._data import modality, mudata_defaults
-from ..io._cells import lists_files
-from ..io._gtf import is_annotation
-from ..io._methscan_prepare import is_prepare_folder
-from ..io._sheet import storable
-from ..io._site_store import is_site_store
-from ..io._text import open_table
+from .._files import replacing
+from .._logging import logger
+from .._version import __version__
+from ..core.contexts import context_name
+from ..io._resume import PARTS, file_state, keeping_rows
+from ..io._site_store import MANIFEST, is_site_store, open_store
+from ._inputs import Inputs, annotated
 from ._options import Reading
+from ._output import Results
 
 STORE, REGIONS = "sites", "regions.bed"
-_STORED = (".h5ad", ".h5mu", ".zarr")
+KEPT = (
+    rf"(cells|{STORE}\.importing)/{PARTS}|{STORE}\.importing/(methvar\.lock|staging/.+)"
+    rf"|{STORE}/({MANIFEST}|\w+/sites-.+\.parquet)|{STORE}\.key|regions-[0-9a-f]+\.h5ad|\.methvar-.+"
+)
+"""The files in the work folder that a later run resumes from."""
 
 
-def by_products(inputs: Sequence[Path], options: Reading) -> list[str]:
+def by_products(inputs: Inputs, options: Reading) -> list[str]:
     """Name what loading will write: a site store, and regions that it discovers."""
-    if len(inputs) == 1 and _holds_counts(inputs[0], options):
-        return []
-    imports = (options.discovers or is_prepare_folder(inputs[0])) and not is_site_store(inputs[0])
-    return [STORE] * imports + [REGIONS] * options.discovers
+    discovers = options.discovers and inputs.reader is not None
+    imports = inputs.kind == "prepared" or (inputs.kind == "files" and discovers)
+    return [STORE] * imports + [REGIONS] * discovers
 
 
-def load(inputs: Sequence[Path], options: Reading, scratch: Path) -> AnnData:
-    """Read counts or calls, and annotate them. A site store and regions that are found on the way go to `scratch`."""
-    for path in (options.regions, options.blacklist, options.fasta, options.gtf, options.cells):
-        if path is not None and not path.is_file():
-            raise FileNotFoundError(f"There is no file {path}. Check the path.")
-    if len(inputs) == 1 and _holds_counts(inputs[0], options):
-        adata = _read_counts(inputs[0], options)
-    else:
-        adata = _read_calls(inputs, options, scratch)
-    if options.cells is not None:
-        adata.obs = _annotated(adata.obs, options.cells)
+def load(inputs: Inputs, options: Reading, results: Results) -> AnnData:
+    """Read counts or calls, and annotate them. A site store and regions that are found on the way join `results`."""
+    adata = _read_counts(inputs, options) if inputs.reader is None else _read_calls(inputs, options, results)
+    adata.obs = annotated(adata.obs, inputs, options)
     if options.fasta is not None:
         pp.cpg_density(adata, options.fasta)
-    if options.gtf is not None and "gene" not in adata.var:
-        pp.nearest_gene(adata, options.gtf)
+    if options.gtf is not None:
+        _name_genes(adata, options.gtf)
     return adata
 
 
-def _holds_counts(path: Path, options: Reading) -> bool:
-    """Tell a matrix or a long table from calls and lists of them."""
-    if path.suffix.lower() in (*_STORED, ".mcds") or _is_methscan_matrix(path):
-        return not is_site_store(path)
-    return options.discovers and path.is_file() and path.suffix.lower() != ".h5" and not lists_files(path)
+def _name_genes(adata: AnnData, gtf: Path) -> None:
+    """Add each feature's nearest gene. The input's own genes, such as those of promoters, keep their columns."""
+    if "gene" not in adata.var or "nearest_gene" in adata.uns:
+        pp.nearest_gene(adata, gtf)
+        return
+    places = AnnData(var=adata.var.filter(["chrom", "start", "end"]))
+    pp.nearest_gene(places, gtf)
+    for name, values in places.var.filter(like="gene").items():
+        adata.var[f"nearest_{name}"] = values
 
 
-def _is_methscan_matrix(path: Path) -> bool:
-    return any((path / name).exists() for name in ("total_sites.csv.gz", "matrix.mtx.gz"))
-
-
-def _refuse(options: Reading, names: Sequence[str], reason: str, alternative: str = "") -> None:
-    if given := [f"`--{name.replace('_', '-')}`" for name in names if getattr(options, name)]:
-        raise ValueError(f"{reason}. Leave out {' and '.join(given)}{alternative}.")
-
-
-def _read_counts(path: Path, options: Reading) -> AnnData:
-    for_calls = ("regions", "window", "step", "format", "pool_strands", "blacklist", "exclude_chroms")
-    _refuse(options, for_calls, f"{path} already holds counts", ", or give the calls")
-    if path.suffix.lower() in _STORED:
+def _read_counts(inputs: Inputs, options: Reading) -> AnnData:
+    path = inputs.source
+    if inputs.kind == "object":
         adata = modality(_read_stored(path), options.mod)
         if options.context is not None:
-            adata.var["context"] = options.context
+            adata.var["context"] = options.context if options.context == "m6A" else context_name(options.context)
         return adata
-    if path.suffix.lower() == ".mcds":
+    if inputs.kind == "mcds":
         return io.read_mcds(path, regions=options.mod, context=options.context or "CG")
-    if _is_methscan_matrix(path):
+    if inputs.kind == "matrix":
         return io.read_methscan(path, context=options.context or "CG")
     names: dict[str, Any] = dict(zip(("feature", "cell", "mc", "cov"), options.columns or (), strict=False))
     return io.read_table(path, **names, context=options.context)
@@ -84,8 +76,6 @@ def _read_counts(path: Path, options: Reading) -> AnnData:
 def _read_stored(path: Path) -> Any:
     if path.suffix.lower() == ".zarr":
         return io.read_zarr(path)
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}. Check the path.")
     try:
         if path.suffix.lower() == ".h5ad":
             return anndata.read_h5ad(path)
@@ -97,38 +87,50 @@ def _read_stored(path: Path) -> Any:
         raise ValueError(f"{path} cannot be read ({error}). Check that it was written in full.") from error
 
 
-def _read_calls(inputs: Sequence[Path], options: Reading, scratch: Path) -> Any:
-    files: Any = inputs[0] if len(inputs) == 1 else list(inputs)
-    regions: Any = options.regions
-    if regions is not None and is_annotation(regions):
-        regions = io.read_regions(regions, kind="promoters")
-    counting: dict[str, Any] = {"context": options.context or "CG", "unit": options.unit}
-    placing: dict[str, Any] = {"window": options.window, "step": options.step, "blacklist": options.blacklist}
-    placing["exclude_chroms"] = options.exclude_chroms
-    if inputs[0].suffix.lower() == ".h5":
-        _refuse(options, ("format", "pool_strands"), "Amethyst's files have one format, and no strands")
-        return io.read_amethyst(files, regions=regions, **counting, **placing)
-
-    parsing: dict[str, Any] = {"format": options.format, "pool_strands": options.pool_strands, "fasta": options.fasta}
-    if is_site_store(inputs[0]):
-        parsing["fasta"] = None
-    elif options.discovers or is_prepare_folder(files):
-        files, parsing = io.import_calls(files, scratch / STORE, **counting, **parsing), {}
+def _read_calls(inputs: Inputs, options: Reading, results: Results) -> Any:
+    files, regions, work, reader = inputs.source, inputs.regions, results.work.folder, inputs.reader
+    counting: dict[str, Any] = {"context": options.context or "CG", "unit": options.unit or "sites"}
+    parsing = {name: getattr(reader, name) for name in ("format", "pool_strands", "fasta")}
+    placing = {name: getattr(options, name) for name in ("window", "step", "blacklist", "exclude_chroms")}
+    key = _key(inputs.fingerprints, reader, file_state(parsing["fasta"]))
+    if STORE in by_products(inputs, options):
+        _drop_other_store(work / STORE, key, inputs)
+        files = results.placed[STORE] = io.import_calls(files, work / STORE, **counting, **parsing)
+        parsing = {}
     if options.discovers:
-        regions = tl.variable_regions(files, context=counting["context"], exclude_chroms=options.exclude_chroms)
+        kept = work / f"regions-{_key(key, options.exclude_chroms)}.h5ad"
+        regions = _discover(files, counting["context"], options, kept)
+        io.write_bed(regions, results.work.staging / REGIONS)
+    with keeping_rows(work / "cells"):
+        if inputs.kind == "amethyst":
+            return io.read_amethyst(files, regions=regions, **counting, **placing)
+        return io.read_calls(files, regions=regions, **counting, **placing, **parsing)
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(repr((__version__, *parts)).encode()).hexdigest()[:32]
+
+
+def _drop_other_store(store: Path, key: str, inputs: Inputs) -> None:
+    """Remove an earlier run's store if it has other calls, or annotations that the sheet has since lost."""
+    key_file = store.with_suffix(".key")
+    if is_site_store(store):
+        is_same = key_file.exists() and key_file.read_text() == key
+        if is_same and set(open_store(store).obs) <= set(inputs.sheet_columns):
+            logger.info("Resuming: the calls were already imported.")
+            return
+        key_file.unlink(missing_ok=True)
+        shutil.rmtree(store)
+    key_file.write_text(key)
+
+
+def _discover(store: Path, context: str, options: Reading, kept: Path) -> pd.DataFrame:
+    if kept.exists():
+        logger.info("Resuming: the regions were already discovered.")
+    else:
+        regions = tl.variable_regions(store, context=context, exclude_chroms=options.exclude_chroms)
         if regions.empty:
             raise ValueError("No region varies between these cells beyond chance. Give `--regions` or `--window`.")
-        io.write_bed(regions, scratch / REGIONS)
-    return io.read_calls(files, regions=regions, **counting, **placing, **parsing)
-
-
-def _annotated(obs: pd.DataFrame, path: Path) -> pd.DataFrame:
-    table = open_table(path, names=("cell", "cell_id", "sample", "name"))
-    name, *others = table.columns
-    annotations = table.read({name: "text", **dict.fromkeys(others, "guess")}).set_index(name)
-    if annotations.index.has_duplicates:
-        repeated = annotations.index[annotations.index.duplicated()]
-        raise ValueError(f"{path} lists {listing(repeated)} more than once. Keep one row for each cell.")
-    if len(missing := obs.index.difference(annotations.index)):
-        raise ValueError(f"The column {name!r} of {path} lacks the cells {listing(missing)}. Add a row for each cell.")
-    return obs.assign(**storable(annotations.loc[obs.index]))
+        with replacing(kept) as scratch:
+            AnnData(var=regions.set_axis(regions.index.astype(object))).write_h5ad(scratch)
+    return anndata.read_h5ad(kept).var

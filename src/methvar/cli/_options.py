@@ -1,10 +1,12 @@
 """The options of ``methvar run``, in the groups that its help shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from cyclopts import Parameter
+
+from .._files import as_path
 
 Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)]
 
@@ -24,8 +26,8 @@ class Reading:
     """The format of the calls, where a file does not settle it."""
     context: str | None = None
     """CG (the default), CH, CHG, CHH or GpC."""
-    unit: Literal["sites", "reads"] = "sites"
-    """What to count."""
+    unit: Literal["sites", "reads"] | None = None
+    """What to count in calls; by default sites."""
     pool_strands: bool = False
     """Treat the two cytosines of a CpG as one site."""
     blacklist: Path | None = None
@@ -43,6 +45,10 @@ class Reading:
     mod: str | None = None
     """The modality of an h5mu file, or the region set of an MCDS."""
 
+    def expanded(self) -> Self:
+        """Return the options with ``~`` expanded, which a shell leaves in ``--gtf=~/genes.gtf``."""
+        return replace(self, **{name: as_path(value) for name, value in vars(self).items() if isinstance(value, Path)})
+
     @property
     def discovers(self) -> bool:
         """Whether no features are given."""
@@ -55,7 +61,7 @@ class Analysis:
     """What to do with the counts."""
 
     min_cov: int | None = None
-    """Treat entries with fewer counts as unobserved; by default 3, or what an earlier filter recorded."""
+    """Treat entries with fewer counts as unobserved; by default 1, or what an earlier filter recorded."""
     min_cells: int | None = None
     """Fit only features seen in this many cells; by default 15, or half the cells if that is fewer."""
     min_mean: float | None = None

@@ -7,8 +7,9 @@ from cyclopts import Parameter
 
 import methvar as mv
 
+from .._checks import check_choice, check_integer
+from .._files import as_path
 from .._logging import logger
-from ._output import results_folder
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Names: TypeAlias = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 H5AD, FIGURE = "peaks.h5ad", "peaks.png"
 TABLES: dict[Literal["peaks", "clusters"], str] = {"peaks": "peaks.tsv", "clusters": "clusters.tsv"}
+_MAX_CLUSTERS = 10
 
 
 def peaks(
@@ -34,7 +36,7 @@ def peaks(
     min_mapq: int = 10,
     method: Literal["two_level", "metcluster"] = "two_level",
     n_clusters: int | None = None,
-    max_clusters: int = 10,
+    max_clusters: int | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
     overwrite: bool = False,
@@ -71,7 +73,7 @@ def peaks(
     n_clusters
         The number of clusters. By default BIC chooses it.
     max_clusters
-        The most clusters that BIC may choose.
+        The most clusters that BIC may choose; by default 10.
     seed
         The random seed.
     n_jobs
@@ -79,7 +81,12 @@ def peaks(
     overwrite
         Replace earlier results in the output folder.
     """
+    from .._parallel import thread_count
+    from ..io._gtf import is_annotation, read_gtf
+    from ..io._merip_reads import _read_pairs
     from ..io._text import write_text
+    from ..tl._peak_clusters import _candidates
+    from ._output import results_folder
 
     if peaks is not None and (ip or input or shared_input):
         raise ValueError("--ip, --input and --shared-input apply to a table of counts. With --peaks, use the sheet.")
@@ -87,26 +94,50 @@ def peaks(
         raise ValueError("--strandedness and --min-mapq apply to reads. Give a sample sheet and --peaks.")
     if conditions and groupby:
         raise ValueError("Give --conditions or --groupby, not both.")
-    if gtf is not None and not gtf.is_file():
-        raise FileNotFoundError(f"There is no file {gtf}. Check --gtf.")
-    with results_folder(out, [H5AD, FIGURE, *TABLES.values()], overwrite=overwrite) as folder:
+    if peaks is None and groupby:
+        raise ValueError("--groupby names a column of the sample sheet. With a table of counts, give --conditions.")
+    if n_clusters is not None and max_clusters is not None:
+        raise ValueError("--max-clusters has no effect with --n-clusters. Leave one out.")
+    check_integer("--max-clusters", max_clusters := _MAX_CLUSTERS if max_clusters is None else max_clusters)
+    sizes = _candidates(range(1, max_clusters + 1) if n_clusters is None else n_clusters)
+    check_integer("--seed", seed, minimum=0)
+    thread_count(n_jobs)
+    table, peaks, gtf = as_path(table), peaks and as_path(peaks), gtf and as_path(gtf)
+    inputs = [path for path in (table, peaks, gtf) if path is not None]
+    if missing := [path for path in inputs if not path.is_file()]:
+        raise FileNotFoundError(f"There is no file {missing[0]}. Check the path.")
+    if gtf is not None and not is_annotation(gtf):
+        read_gtf(gtf, features=["exon"])  # which says what is wrong with it, if anything
+    if peaks is not None:
+        replicates, reads = _read_pairs(table)
+        inputs += [*reads["ip"], *reads["input"]]
+        _check_conditions(conditions, len(replicates))
+        if groupby:
+            check_choice("--groupby", groupby, replicates.columns)
+
+    writes = [H5AD, FIGURE, *TABLES.values()]
+    with results_folder(as_path(out), "peaks", writes=writes, inputs=inputs, overwrite=overwrite) as results:
+        folder = results.work.staging
         if peaks is None:
             adata = mv.io.read_merip(table, ip=ip, input=input, shared_input=shared_input)
         else:
             adata = mv.io.count_merip(table, peaks, strandedness=strandedness, min_mapq=min_mapq, n_jobs=n_jobs)
         logger.info("Read %s peaks in the replicates %s", f"{adata.n_vars:,}", ", ".join(adata.obs_names))
         if conditions:
-            if len(conditions) != adata.n_obs:
-                raise ValueError(f"--conditions has {len(conditions)} values; give one for each of {adata.n_obs}.")
+            _check_conditions(conditions, adata.n_obs)
             adata.obs["condition"], groupby = conditions, "condition"
         if gtf is not None:
             mv.pp.annotate_peaks(adata, gtf)
-        sizes = range(1, max_clusters + 1) if n_clusters is None else n_clusters
         mv.tl.peak_clusters(adata, n_clusters=sizes, method=method, groupby=groupby, rng=seed, n_jobs=n_jobs)
         for kind, name in TABLES.items():
             write_text(mv.get.peak_clusters(adata, table=kind), folder / name)
         _draw(adata, folder / FIGURE)
         adata.write_h5ad(folder / H5AD)
+
+
+def _check_conditions(conditions: list[str] | None, n_replicates: int) -> None:
+    if conditions and len(conditions) != n_replicates:
+        raise ValueError(f"--conditions has {len(conditions)} values; give one for each of {n_replicates}.")
 
 
 def _draw(adata: "AnnData", path: Path) -> None:

@@ -4,8 +4,10 @@ import tempfile
 from pathlib import Path
 
 from .. import datasets
+from .._files import as_path
 from ._options import Analysis, Reading
-from ._output import results_folder
+
+_DEMO = Path("methvar_demo")
 
 
 def run(
@@ -27,22 +29,36 @@ def run(
     out
         The folder for methvar.h5ad, features.tsv, cells.tsv and summary.png.
     overwrite
-        Replace earlier results in that folder.
+        Replace earlier results in that folder. Inputs, and files that methvar did not write, are never replaced.
     """
     from . import _analysis as steps
-    from ._load import by_products, load
+    from . import _preflight as preflight
+    from ._inputs import find_inputs
+    from ._load import KEPT, REGIONS, STORE, by_products, load
+    from ._output import results_folder
 
     if not inputs:
         raise ValueError("Name the input: files of calls, a folder, a sample sheet, a long table or an h5ad.")
     steps.check(analysis)
-    names = [steps.H5AD, steps.FEATURES, steps.CELLS, steps.DIFFERENTIAL, steps.FIGURE]
-    with results_folder(out, names + by_products(inputs, reading), overwrite=overwrite) as scratch:
-        adata = load(inputs, reading, scratch)
+    preflight.check_numbers(analysis)
+    reading = reading.expanded()
+    found = find_inputs([as_path(path) for path in inputs], reading)
+    preflight.check_against_inputs(found, reading, analysis)
+
+    writes = [steps.H5AD, steps.FEATURES, steps.CELLS, steps.FIGURE, *by_products(found, reading)]
+    writes += [steps.DIFFERENTIAL] * (analysis.groupby is not None)
+    others = [name for name in (steps.DIFFERENTIAL, STORE, REGIONS) if name not in writes]
+    with results_folder(
+        as_path(out), "run", writes=writes, others=others, inputs=found.paths, overwrite=overwrite, keeps=KEPT
+    ) as results:
+        adata = load(found, reading, results)
+        if found.obs is None:
+            preflight.check_against_cells(adata.obs, analysis)
         steps.analyse(adata, analysis)
-        steps.write(adata, analysis, scratch)
+        steps.write(adata, analysis, results.work.staging)
 
 
-def demo(*, out: Path = Path("methvar_demo"), overwrite: bool = False) -> None:
+def demo(*, out: Path = _DEMO, overwrite: bool = False) -> None:
     """Simulate per-cell Bismark files of three cell types, and analyse them as `methvar run` does. Works offline.
 
     Parameters
@@ -55,4 +71,4 @@ def demo(*, out: Path = Path("methvar_demo"), overwrite: bool = False) -> None:
     with tempfile.TemporaryDirectory() as folder:
         files = datasets.simulate_calls(folder)
         options = {"reading": Reading(regions=files.regions), "analysis": Analysis(groupby="cell_type")}
-        run(files.sheet, out=out, overwrite=overwrite or out == Path("methvar_demo"), **options)  # type: ignore[arg-type]
+        run(files.sheet, out=out, overwrite=overwrite or out == _DEMO, **options)  # type: ignore[arg-type]

@@ -1,13 +1,14 @@
 from ._amethyst import read_amethyst as read_amethyst
 from ._bedgraph import write_bedgraph as write_bedgraph
-from ._call_zarr import read_zarr as read_zarr
 from ._calls import read_calls as read_calls
 from ._import_calls import import_calls as import_calls
 from ._mcds import read_mcds as read_mcds
 from ._merip_reads import count_merip as count_merip
 from ._merip_table import read_merip as read_merip
 from ._methscan import read_methscan as read_methscan
+from ._read_zarr import read_zarr as read_zarr
 from ._regions import read_regions as read_regions
 from ._regions import write_bed as write_bed
 from ._table import read_table as read_table
 from ._table import write_table as write_table
+from ._write_zarr import write_zarr as write_zarr

@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from .._checks import check_integer
-from .._files import StrPath, replacing
+from .._checks import check_integer, listing
+from .._commit import hidden_work, working
+from .._files import StrPath, as_path
 from .._logging import progress
 from .._parallel import ordered_map
 from ._store_view import GroupBy, view_store
 
 _MOST_GROUPS = 5000
+_TRACK_LINE = 'track type=bedGraph name="{}" viewLimits=0:1 autoScale=off\n'
 
 
 def write_bedgraph(
@@ -40,7 +41,8 @@ def write_bedgraph(
     store
         A site store from :func:`import_calls`.
     folder
-        Where to write ``<group>.bedGraph``. Characters that file names cannot hold become underscores.
+        Where to write ``<group>.bedGraph``. Characters that file names cannot hold become underscores. An earlier
+        track of the same name is replaced, and any other file of that name is refused.
     groupby, groups, cells, context
         As for :func:`methvar.tl.variable_regions`. Without `groupby`, all cells form the group ``all``.
     window
@@ -94,18 +96,29 @@ def write_bedgraph(
             found[code] = buffer.getvalue()
         return found
 
-    paths = [Path(folder, f"{stem}.bedGraph") for stem in _file_stems(names)]
+    folder = as_path(folder)
+    paths = [folder / f"{stem}.bedGraph" for stem in _file_stems(names)]
     spans = [(chrom, *ends) for chrom in sorted(view.chroms) for ends in view.slices(chrom, window)]
-    with ExitStack() as stack:
-        scratch = [stack.enter_context(replacing(path)) for path in paths]
+    with working(hidden_work(folder, "*.bedGraph"), folder, wait=True) as work:
+        if taken := [path for path in paths if path.exists() and not _is_track(path)]:
+            raise ValueError(f"methvar did not write {listing(taken)}, and will not replace it. Name another `folder`.")
+        scratch = [work.staging / path.name for path in paths]
         for path, name in zip(scratch, names, strict=True):
-            label = re.sub(r'["\s]', " ", name)
-            path.write_bytes(f'track type=bedGraph name="{label}" viewLimits=0:1 autoScale=off\n'.encode())
+            path.write_bytes(_TRACK_LINE.format(re.sub(r'["\s]', " ", name)).encode())
         for found in progress(ordered_map(text, spans, n_jobs=n_jobs), "Writing tracks", total=len(spans)):
             for code, rows in found.items():
                 with scratch[code].open("ab") as file:
                     file.write(rows)
+        work.commit(dict(zip(scratch, paths, strict=True)))
     return dict(zip(names, paths, strict=True))
+
+
+def _is_track(path: Path) -> bool:
+    """Tell a file of ours from others, such as a cell's calls from MethylDackel."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.fullmatch(_TRACK_LINE.format(".*").encode(), file.readline()))
 
 
 def _file_stems(names: Sequence[str]) -> list[str]:

@@ -1,143 +1,145 @@
-"""Count a source of cells into a zarr store, resumably, and open such a store lazily."""
+"""Count a source of cells into a zarr store, resumably."""
 
 import hashlib
 import shutil
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import zarr
 
-from .._data import Data, mudata_defaults
-from .._files import StrPath
+from .._commit import Work, is_unfinished, is_vacant, working
+from .._data import Data
 from .._logging import logger, progress
 from .._optional import require
 from .._parallel import ordered_map, thread_count
+from ..core.count_types import count_type
 from ..core.counts import TILE_ROWS
 from ._call_counts import Matrix, RowCounter, Survey
 from ._call_plan import Features
-from ._call_result import as_mudata, build
+from ._call_result import build
 from ._call_sources import Source
-from ._resume import fingerprint
+from ._read_zarr import COUNTS, FORMAT_VERSION, mark, modalities, modality_groups, read_zarr, work_folder
+from ._resume import PARTS, fingerprint, undamaged
+from ._write_zarr import seal, write_object
 
-FORMAT_VERSION = 1
-_LAYERS = ("mc", "cov")
+_ROWS = rf"cells/({PARTS}|store\d+/\d+)"  # the files of counted cells in the work folder
 _BLOCK_BYTES = 2**27  # whole rows of both layers, held by each of a few writers
 _WRITERS = 4
 _SAMPLE_CELLS = 8
 _CHUNK_ENTRIES = 2**22
+_ROOMY_ENTRIES = 2**22  # larger layers are stored as uint16 if they fit, so that twice the cells fit in a block
 
 
-def count_to_zarr(source: Source, features: Features, uns: Mapping[str, Any], out: Path, n_jobs: int | None) -> Data:
-    """Write the counts to `out`, which appears only when whole; until then the work is in ``<out>.partial``."""
+def count_to_zarr(
+    source: Source, features: Features, uns: Mapping[str, Any], out: Path, genome: str, n_jobs: int | None
+) -> Data:
+    """Write the counts to `out`, which appears only when whole; until then the work is in ``<out>.partial``.
+
+    `uns` holds the reader's one record, and `genome` is the `file_state` of its FASTA file.
+    """
     require("dask.array", extra="dask")
     options = repr((FORMAT_VERSION, source.options, source.contexts, source.unit, features.digest))
     inputs = repr([fingerprint(cell, options) for cell in source.cells]) + source.obs.to_csv()
-    mark: dict[str, Any] = {"format_version": FORMAT_VERSION, "inputs": hashlib.sha256(inputs.encode()).hexdigest()}
-    work = _work_folder(out)
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        if _mark(out) != mark:
-            raise ValueError(
-                f"{out} exists, and was not made from these files and options. Remove it, or change `out`."
-            )
-        logger.info("%s is already complete.", out)
+    recipe = {
+        "inputs": hashlib.sha256(inputs.encode()).hexdigest(),
+        "annotations": _digest([source.obs, *features.tables.values()], genome),
+    }
+    (key,) = uns
+    # A finished store opens without the lock, so also for many jobs at once and where nothing can be written.
+    if is_vacant(out) or is_unfinished(work_folder(out)):
+        with working(work_folder(out), out, keeps=_ROWS) as work:
+            if not is_vacant(out):
+                return _reopen(out, recipe, key, features)
+            store = _write_store(source, features, uns, recipe, work, options + genome, n_jobs)
+            if out.exists():
+                out.rmdir()
+            work.commit({store: out})
         return read_zarr(out)
+    return _reopen(out, recipe, key, features)
 
+
+def _write_store(
+    source: Source,
+    features: Features,
+    uns: Mapping[str, Any],
+    recipe: Mapping[str, str],
+    work: Work,
+    options: str,
+    n_jobs: int | None,
+) -> Path:
     survey, parts = Survey(source, features), []
-    for part in source.parts(RowCounter(source.unit, features.plan), work / "cells", options, n_jobs):
-        with _undamaged(part), part.open("rb") as file:
+    for part in source.parts(RowCounter(source.unit, features.plan), work.folder / "cells", options, n_jobs):
+        with undamaged(part), part.open("rb") as file:
             row = file.readline()
             row.index(b"\n")
         survey.add(row)
         parts.append(part)
         if len(parts) == min(_SAMPLE_CELLS, len(source.cells)):
-            _check_space(parts, len(source.cells), work)
-    obs, modalities = survey.finish()
+            _check_space(parts, len(source.cells), work.folder)
+    obs, found = survey.finish()
 
-    shutil.rmtree(staging := work / "staging", ignore_errors=True)
-    staging.mkdir()
-    with mudata_defaults() if len(modalities) > 1 else nullcontext(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Writing zarr v2|Consolidated metadata")  # notices about zarr's versions
-        build(obs, modalities, [{} for _ in modalities], source.unit, uns).write_zarr(store := staging / "store")
-        root = zarr.open_group(store, mode="r+", use_consolidated=False)
-        # Unwritten chunks would read as zeros, so an array joins the store only when it is whole.
-        for modality in modalities:
-            _write_layers(modality.matrix, parts, staging, root.metadata.zarr_format, n_jobs)
-            group = root[f"mod/{modality.name}"] if len(modalities) > 1 else root
-            layers = group.require_group("layers")  # type: ignore[union-attr]
-            layers.attrs.update({"encoding-type": "dict", "encoding-version": "0.1.0"})
-            for name in _LAYERS:
-                (staging / name).rename(store / layers.path / name)
-        root.attrs["methvar"] = mark
-        zarr.consolidate_metadata(store)
-    if out.exists():
-        out.rmdir()
-    store.rename(out)
-    shutil.rmtree(work)
-    return read_zarr(out)
+    empty = build(obs, found, [{} for _ in found], source.unit, uns)
+    write_object(empty, store := work.staging / "store")
+    groups = modality_groups(zarr.open_group(store, mode="r+", use_consolidated=False))
+    (key,) = uns
+    for (name, adata), modality in zip(modalities(empty).items(), found, strict=True):
+        totals = _write_layers(modality.matrix, parts, groups[name]["layers"], n_jobs)
+        # anndata's own `write_zarr` drops the store's mark and keeps `uns`, but may have been given other counts.
+        ad.io.write_elem(groups[name]["uns"][key], "store", {**recipe, "content": _content(adata, totals)})
+    seal(store, recipe)
+    return store
 
 
-def read_zarr(path: StrPath) -> Data:
-    """Open counts in a zarr store without loading them.
-
-    Parameters
-    ----------
-    path
-        A store that :func:`methvar.io.read_calls` wrote with ``out=``, or any AnnData or MuData in zarr.
-
-    Returns
-    -------
-    An AnnData or MuData whose ``layers`` and ``X`` are dask arrays, with everything else in memory.
-
-    Examples
-    --------
-    >>> import methvar as mv
-    >>> files = mv.datasets.simulate_calls("calls", n_cells=4, n_regions=50)
-    >>> _ = mv.io.read_calls(files.sheet, regions=files.regions, out="counts.zarr")
-    >>> mv.io.read_zarr("counts.zarr").layers["cov"].chunks
-    ((4,), (50,))
-    """
-    require("dask.array", extra="dask")
-    path = Path(path).absolute()
-    if path.name.endswith(".partial") or (not path.exists() and _work_folder(path).exists()):
-        raise ValueError(f"{path} is incomplete. Call `methvar.io.read_calls` again as before, and it will resume.")
-    if not path.exists():
-        raise FileNotFoundError(f"There is no store {path}. Check the path.")
-    if (version := _mark(path).get("format_version", 0)) > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}, and this methvar reads {FORMAT_VERSION}. Upgrade it.")
-    root = zarr.open_group(path, mode="r")
-    if "mod" not in root:
-        return _lazy(root)
-    mods: Any = root["mod"]
-    modalities = {name: _lazy(mods[name]) for name in mods.attrs.get("mod-order", list(mods))}
-    mdata = as_mudata(modalities, ad.io.read_elem(root["obs"]))
-    for slot in ("obsm", "obsp", "uns"):
-        getattr(mdata, slot).update(ad.io.read_elem(root[slot]) if slot in root else {})
-    return mdata
+def _reopen(out: Path, recipe: Mapping[str, str], key: str, features: Features) -> Data:
+    """Open the store that this very call wrote earlier, with any results saved to it since, and refuse all others."""
+    noted, data = mark(out), read_zarr(out)
+    held = list(modalities(data).values())
+    marked = "inputs" in noted
+    notes = [noted] if marked else [adata.uns.get(key, {}).get("store", {}) for adata in held]
+    remedy = "Remove it, change `out`, or open it as it is with `methvar.io.read_zarr`."
+    if any(note.get("inputs") != recipe["inputs"] for note in notes):
+        raise ValueError(f"{out} exists, and was not made from these files and options. {remedy}")
+    if "annotations" in notes[0]:
+        same_annotations = notes[0]["annotations"] == recipe["annotations"]
+    else:  # as release 0.1.0 wrote it
+        same_annotations = all(any(_lists(adata.var, table) for adata in held) for table in features.tables.values())
+    if not same_annotations:
+        raise ValueError(f"{out} exists, and was made with other annotations or another genome. {remedy}")
+    if not marked and any(_content(adata) != note["content"] for adata, note in zip(held, notes, strict=True)):
+        raise ValueError(f"The cells, features or counts in {out} were changed after it was made. {remedy}")
+    logger.info("%s is already complete.", out)
+    return data
 
 
-def _lazy(group: Any) -> ad.AnnData:
-    slots = {name: ad.io.read_elem(group[name]) for name in group if name not in ("X", "layers", "raw")}
-    lazy = ad.experimental.read_elem_lazy
-    if "X" in group and group["X"].attrs.get("encoding-type") != "null":
-        slots["X"] = lazy(group["X"])
-    return ad.AnnData(**slots, layers={name: lazy(group["layers"][name]) for name in group.get("layers", ())})
+def _digest(tables: Sequence[pd.DataFrame], more: object) -> str:
+    digest = hashlib.sha256(repr(more).encode())
+    for table in tables:
+        orders = [list(map(str, column.cat.categories)) for _, column in table.select_dtypes("category").items()]
+        digest.update(repr((list(table.columns), orders)).encode())
+        digest.update(pd.util.hash_pandas_object(table, categorize=False).to_numpy().tobytes())
+    return digest.hexdigest()
 
 
-def _work_folder(out: Path) -> Path:
-    return out.with_name(f"{out.name}.partial")
+def _content(adata: ad.AnnData, totals: Sequence[int] | None = None) -> str:
+    """Digest the names of cells and features, and the layers' `totals`, which otherwise take a pass."""
+    if totals is None:
+        totals = [adata.layers[name].sum().compute() for name in COUNTS if name in adata.layers]
+    return _digest([adata.obs[[]], adata.var[[]]], list(map(int, totals)))
 
 
-def _mark(path: Path) -> Any:
-    try:
-        return zarr.open_group(path, mode="r").attrs.get("methvar", {})
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{path} exists, but is not a zarr store. Check the path.") from error
+def _lists(var: pd.DataFrame, table: pd.DataFrame) -> bool:
+    """Tell whether `var` has the names and annotations of a table of regions, and no others."""
+    added = {"context", "unit", "name"}
+    if len(var) != len(table) or set(var) | added != set(table) | added:
+        return False
+    columns = [name for name in table if name not in ("context", "unit")]
+    same_names = all(map(str.endswith, var.index, table.index))  # a MuData puts the modality first
+    return same_names and var[columns].to_csv(index=False) == table[columns].to_csv(index=False)
 
 
 def _check_space(sample: Sequence[Path], n_cells: int, work: Path) -> None:
@@ -152,48 +154,41 @@ def _check_space(sample: Sequence[Path], n_cells: int, work: Path) -> None:
         )
 
 
-@contextmanager
-def _undamaged(part: Path) -> Iterator[None]:
-    """Discard a row that a crash of the machine left half written."""
-    try:
-        yield
-    except (ValueError, RuntimeError) as error:
-        part.unlink()
-        raise ValueError(f"{part} was damaged and is now removed. Call again, and its cell is read anew.") from error
+def _write_layers(matrix: Matrix, parts: Sequence[Path], layers: zarr.Group, n_jobs: int | None) -> list[int]:
+    """Write the layers, and return their totals.
 
-
-def _write_layers(matrix: Matrix, parts: Sequence[Path], folder: Path, zarr_format: Any, n_jobs: int | None) -> None:
-    """Write chunks as tall as memory allows, since passes over counts do some work per feature and chunk."""
-    dtype = np.dtype(matrix.dtype(len(parts)))
+    Chunks are as tall as memory allows, since passes over counts do some work per feature and chunk.
+    """
+    is_narrow = len(parts) * matrix.width > _ROOMY_ENTRIES and matrix.largest <= np.iinfo(np.uint16).max
+    dtype = np.dtype(np.uint16) if is_narrow else count_type(matrix.largest)
     fitting = max(_BLOCK_BYTES // (2 * dtype.itemsize * matrix.width), 1)
     height = min(2 ** int(np.log2(fitting)), TILE_ROWS, len(parts))
     across = -(-matrix.width * height // _CHUNK_ENTRIES)
     arrays = [
-        zarr.create_array(
-            folder / name,
+        layers.create_array(
+            name,
             shape=(len(parts), matrix.width),
             chunks=(height, -(-matrix.width // across)),
             dtype=dtype,
             fill_value=0,
-            zarr_format=zarr_format,
             attributes={"encoding-type": "array", "encoding-version": "0.2.0"},
         )
-        for name in _LAYERS
+        for name in COUNTS
     ]
     blocks = [(first, parts[first : first + height]) for first in range(0, len(parts), height)]
     written = ordered_map(
         partial(_write_block, matrix, arrays), blocks, n_jobs=min(thread_count(n_jobs), _WRITERS), distribute=True
     )
-    for _ in progress(written, "Writing the store", total=len(blocks)):
-        pass
+    return sum(progress(written, "Writing the store", total=len(blocks)), np.zeros(2, np.int64)).tolist()
 
 
-def _write_block(matrix: Matrix, arrays: Sequence[zarr.Array], block: tuple[int, Sequence[Path]]) -> None:
+def _write_block(matrix: Matrix, arrays: Sequence[zarr.Array], block: tuple[int, Sequence[Path]]) -> np.ndarray:
     first, parts = block
     counts = np.zeros((2, len(parts), matrix.width), arrays[0].dtype)
     for at, part in enumerate(parts):
-        with _undamaged(part):
+        with undamaged(part):
             matrix.unpack(part.read_bytes(), *counts[:, at])
     for array, values in zip(arrays, counts, strict=True):
         for start in range(0, matrix.width, width := array.chunks[1]):  # zarr would copy every chunk at once
             array[first : first + len(parts), start : start + width] = values[:, start : start + width]
+    return counts.sum(axis=(1, 2), dtype=np.int64)

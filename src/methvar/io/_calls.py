@@ -1,20 +1,25 @@
 """Per-cell methylation calls to a count matrix."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from .._commit import is_vacant
 from .._data import Data, record
-from .._files import StrPath
+from .._files import StrPath, as_path
 from .._logging import timed
+from .._parallel import thread_count
 from ..core.sites import Unit
 from ._call_plan import Features, RegionSet, RegionSets, plan_features
 from ._call_reader import make_reader
 from ._call_result import count_in_memory
-from ._call_sources import FileSource, Source, store_source
+from ._call_sources import Count, FileSource, Source, store_source
 from ._call_zarr import count_to_zarr
 from ._cells import Files, resolve_cells
+from ._resume import ROWS_FOLDER, file_state, undamaged
 from ._site_store import is_site_store, unfinished
 
 
@@ -89,7 +94,7 @@ def read_calls(
     An AnnData or, for several region sets or contexts, a MuData with a modality for each.
 
     ``layers["mc"]``, ``layers["cov"]``
-        Methylated and total counts. Large results are uint16 where that suffices, and CSR if mostly unobserved.
+        Methylated and total counts. They are int32 or wider, and CSR if large and mostly unobserved.
     ``var["chrom"]``, ``var["start"]``, ``var["end"]``, ``var["context"]``, ``var["unit"]``
         The features, 0-based and half-open.
     ``obs["n_sites_CG"]``, ``obs["mc_CG"]``, ``obs["cov_CG"]``
@@ -121,8 +126,9 @@ def read_calls(
     }
     reader = make_reader(context=context, **parsing)
     source: Source
-    if isinstance(files, str | PathLike) and (is_site_store(files) or unfinished(Path(files).absolute()).exists()):
+    if isinstance(files, str | PathLike) and (is_site_store(files) or _is_being_imported(as_path(files))):
         source = store_source(files, reader, file_context)
+        parsing |= {name: source.store.options[name] for name in ("modification", "pool_strands", "spike_in")}
     else:
         cells, obs = resolve_cells(files, file_context=file_context)
         reader.check(cells)
@@ -134,10 +140,16 @@ def read_calls(
     return count_source(source, features, params, key="read_calls", out=out, n_jobs=n_jobs)
 
 
+def _is_being_imported(path: Path) -> bool:
+    return is_vacant(path) and unfinished(path.resolve()).exists()
+
+
 def count_source(
     source: Source, features: Features, params: Mapping[str, Any], *, key: str, out: StrPath | None, n_jobs: int | None
 ) -> Data:
     """Count the cells, in memory or to the store `out`, and record `params` in ``uns[key]``."""
+    thread_count(n_jobs)  # refused here, since a cluster would not look at it
+    genome = file_state(params.get("fasta") and as_path(params["fasta"]).absolute())
     shared = {
         "context": source.contexts,
         "regions": [source for name, source in features.sources.items() if name] or None,
@@ -146,6 +158,26 @@ def count_source(
     }
     uns = {key: record({**params, **shared})}
     with timed(f"Read {len(source.cells):,} cells"):
-        if out is None:
-            return count_in_memory(source, features, uns, n_jobs)
-        return count_to_zarr(source, features, uns, Path(out).expanduser().resolve(), n_jobs)
+        if out is not None:
+            return count_to_zarr(source, features, uns, as_path(out).resolve(), genome, n_jobs)
+        if (folder := ROWS_FOLDER.get()) and isinstance(source, FileSource):
+            plan = repr((source.contexts, source.unit, features.digest, genome))
+            source = _KeptSource(**vars(source), folder=folder, plan=plan)
+        return count_in_memory(source, features, uns, n_jobs)
+
+
+@dataclass(frozen=True)
+class _KeptSource(FileSource):
+    """Cells whose rows pass through `folder`, where a later call with the same `plan` finds them."""
+
+    folder: Path
+    plan: str
+
+    def rows(self, count: Count, n_jobs: int | None) -> Iterator[bytes]:
+        """Yield each cell's row."""
+        for part in self.parts(count, self.folder, self.options + self.plan, n_jobs):
+            with undamaged(part):
+                header, counts = (row := part.read_bytes()).split(b"\n", 1)
+                if sum(piece["bytes"] for piece in json.loads(header)["pieces"]) != len(counts):
+                    raise EOFError
+            yield row

@@ -1,7 +1,5 @@
 """Parse per-cell calls once, into a site store."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,16 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._checks import listing
-from .._files import StrPath
+from .._checks import check_unused, listing
+from .._commit import Work, is_unfinished, is_vacant, working
+from .._files import StrPath, as_path
 from .._logging import logger, progress, timed, warn
-from .._parallel import ordered_map
+from .._parallel import ordered_map, thread_count
 from ..core.genome import chrom_key
 from ..core.sites import Sites, Unit
 from ._call_reader import Reader, make_reader
 from ._cells import Cell, Files, resolve_cells
 from ._methscan_prepare import PrepareFolder, is_prepare_folder
-from ._resume import fingerprint, write_parts
+from ._resume import PARTS, file_state, fingerprint, undamaged, write_parts
 from ._site_store import Part, SiteStore, StoredCell, is_site_store, open_store, unfinished
 from ._store_writer import Rows, batch_ranges, commit, write_batch
 
@@ -48,8 +47,8 @@ def import_calls(
     :func:`read_calls` aggregates a store to any regions much faster than the raw files, and
     :func:`methvar.tl.variable_regions`, :func:`methvar.tl.site_profile`, :func:`methvar.pl.locus` and
     :func:`write_bedgraph` work on it. The store changes only once every cell has been read. After an interruption or a
-    bad file, the same call resumes from the folder ``<store>.importing``. With an active dask.distributed client, its
-    workers do the parsing.
+    bad file, the same call resumes from the folder ``<store>.importing``. A second import into the store is refused
+    while one is at work. With an active dask.distributed client, its workers do the parsing.
 
     Parameters
     ----------
@@ -95,33 +94,55 @@ def import_calls(
         fasta=fasta,
         spike_in=spike_in,
     )
-    before = _existing(Path(store).expanduser().resolve(), reader)
+    thread_count(n_jobs)  # refused here, since a cluster would not look at it
+    path = as_path(store).resolve()
     if is_site_store(files):
         raise ValueError(f"`files` is the site store {files}. Give the calls first, and the store second.")
-    source = (
-        PrepareFolder(Path(str(files)), reader) if is_prepare_folder(files) else _Files(files, file_context, reader)
-    )
+    source: PrepareFolder | _Files
+    if is_prepare_folder(files):
+        check_unused(import_calls, "on a MethSCAn folder; name its `context`", file_context=file_context)
+        source = PrepareFolder(as_path(str(files)), reader)
+    else:
+        source = _Files(files, file_context, reader)
+
+    # A finished import needs no lock, so it can be repeated by many jobs at once and where nothing can be written.
+    if is_unfinished(unfinished(path)) or _changes(path, reader, source, append):
+        with working(unfinished(path), path, keeps=PARTS) as work:
+            if changes := _changes(path, reader, source, append):
+                _apply(*changes, source, work, n_jobs)
+                return path
+    logger.info("%s already holds these cells.", path)
+    return path
+
+
+def _changes(
+    path: Path, reader: Reader, source: "PrepareFolder | _Files", append: bool
+) -> tuple[SiteStore, list[int], pd.DataFrame] | None:
+    """Return the store as it is, the cells that it lacks, and its next annotations; or None if it is up to date."""
+    before = _existing(path, reader)
     new = _new_cells(before, list(source.obs.index), source.fingerprints, append)
     obs = _joined(before.obs, source.obs.rename(columns=str))
-    if not new:
-        if not np.array_equal(obs.to_numpy(str), before.obs.to_numpy(str)):
-            commit(before, replace(before, obs=obs), before.path)
-            logger.info("Updated the cells' annotations.")
-        logger.info("%s already holds these cells.", before.path)
-        return before.path
+    return (before, new, obs) if new or not _same_annotations(before.obs, obs) else None
 
-    work = unfinished(before.path)
-    work.mkdir(parents=True, exist_ok=True)
-    with timed(f"Imported {len(new):,} cells"), tempfile.TemporaryDirectory(dir=work) as scratch:
-        folder = Path(scratch, "store")
-        folder.mkdir()
-        totals, parts = source.write(new, before, folder, n_jobs)
+
+def _apply(
+    before: SiteStore,
+    new: list[int],
+    obs: pd.DataFrame,
+    source: "PrepareFolder | _Files",
+    work: Work,
+    n_jobs: int | None,
+) -> None:
+    if not new:
+        commit(before, replace(before, obs=obs), work)
+        logger.info("Updated the cells' annotations.")
+        return
+    with timed(f"Imported {len(new):,} cells"):
+        totals, parts = source.write(new, before, work.staging, n_jobs)
         names = source.obs.index[new]
         _check_contents(before, parts, dict(zip(names, totals, strict=True)))
         cells = [StoredCell(name, source.fingerprints[at], n) for name, at, n in zip(names, new, totals, strict=True)]
-        commit(before, SiteStore(before.path, before.options, before.cells + cells, obs, before.parts + parts), folder)
-    shutil.rmtree(work)
-    return before.path
+        commit(before, SiteStore(before.path, before.options, before.cells + cells, obs, before.parts + parts), work)
 
 
 def _existing(path: Path, reader: Reader) -> SiteStore:
@@ -129,7 +150,7 @@ def _existing(path: Path, reader: Reader) -> SiteStore:
     options: dict[str, Any] = {name: asdict(reader)[name] for name in _FIXED_OPTIONS}
     options["contexts"] = sorted(reader.contexts)
     if not is_site_store(path):
-        if path.exists() and (path.is_file() or any(path.iterdir())):
+        if not is_vacant(path):
             raise ValueError(f"`store` is {path}, which exists and is not a site store. Name a new folder.")
         return SiteStore(path, options, [], pd.DataFrame(), [])
     store = open_store(path)
@@ -179,11 +200,18 @@ def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
         return new
     obs = pd.DataFrame(index=old.index.append(new.index.difference(old.index, sort=False)))
     for name in dict.fromkeys([*old, *new]):
-        values = pd.concat([table[name] for table in (old, new) if name in table])
-        obs[name] = values[~values.index.duplicated(keep="last")]
+        values = pd.concat([table[name] for table in (new, old) if name in table])  # categories follow the first
+        obs[name] = values[~values.index.duplicated()]
     return obs.assign(
         **{name: obs[name].map(str, "ignore").astype("category") for name in obs if obs[name].dtype == object}
     )
+
+
+def _same_annotations(old: pd.DataFrame, new: pd.DataFrame) -> bool:
+    """Compare the values, and the order of groups where both have one."""
+    grouped = set(old.select_dtypes("category")) & set(new.select_dtypes("category"))
+    same_orders = all(list(old[name].cat.categories) == list(new[name].cat.categories) for name in grouped)
+    return same_orders and np.array_equal(old.to_numpy(str), new.to_numpy(str))
 
 
 class _Files:
@@ -202,10 +230,11 @@ class _Files:
         """Write the `chosen` cells under `folder` as the next cells of `store`; return their totals and files."""
         cells, first = [self.cells[at] for at in chosen], len(store.cells)
         stage = partial(_stage, self.reader)
-        staged = list(write_parts(stage, cells, unfinished(store.path), options=repr(self.reader), n_jobs=n_jobs))
+        options = repr(self.reader) + file_state(self.reader.fasta)
+        staged = list(write_parts(stage, cells, unfinished(store.path), options=options, n_jobs=n_jobs))
         totals, spelling = [], store.spellings()
         for path in staged:
-            with path.open("rb") as file:
+            with undamaged(path), path.open("rb") as file:
                 names, values, chroms = (np.load(file).tolist() for _ in range(3))
             totals.append(dict(zip(names, values, strict=True)))
             spelling = {chrom_key(name): name for name in reversed(chroms)} | spelling
@@ -245,7 +274,7 @@ def _stage(reader: Reader, cell: Cell, path: Path) -> None:
 
 
 def _unstage(path: Path, reader: Reader) -> list[Sites]:
-    with path.open("rb") as file:
+    with undamaged(path), path.open("rb") as file:
         arrays = [np.load(file) for _ in range(3 + 5 * len(reader.contexts))]
     return [Sites(tuple(arrays[at].tolist()), *arrays[at + 1 : at + 5]) for at in range(3, len(arrays), 5)]
 

@@ -2,13 +2,44 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
 from .._files import replacing
 from .._logging import logger, progress
 from .._parallel import ordered_map
-from ._cells import Cell
+from ._cells import CallFile, Cell
+
+PARTS = r"[0-9a-f]{2}/([0-9a-f]{32}|\.methvar-.+)"
+"""The files that `write_parts` puts in its folder, whole or begun."""
+ROWS_FOLDER: ContextVar[Path | None] = ContextVar("rows_folder", default=None)
+
+
+@contextmanager
+def keeping_rows(folder: Path) -> Iterator[None]:
+    """Make readers that count into memory keep each cell's counts in `folder`, and reuse those that it has."""
+    token = ROWS_FOLDER.set(folder)
+    try:
+        yield
+    finally:
+        ROWS_FOLDER.reset(token)
+
+
+@contextmanager
+def undamaged(part: Path) -> Iterator[None]:
+    """Discard a file that a crash of the machine left half written."""
+    try:
+        yield
+    except (ValueError, RuntimeError, EOFError) as error:
+        part.unlink()
+        raise ValueError(f"{part} was damaged and is now removed. Call again, and its cell is read anew.") from error
+
+
+def file_state(path: Path | None) -> str:
+    """Return a name that changes with the size or time of a file that reading depends on, such as the genome."""
+    return "" if path is None else fingerprint(Cell("", (CallFile(path, None),)), "")
 
 
 def fingerprint(cell: Cell, options: str) -> str:
@@ -24,7 +55,7 @@ def write_parts(
 
     A file appears whole or not at all, under the cell's `fingerprint`; `options` must describe all else that decides
     its content. The work runs on threads, or on the workers of an active dask.distributed client, which must see the
-    folder; `write` must then pickle. Remove the folder once its files are no longer needed.
+    folder; `write` must then pickle.
     """
     folder = folder.absolute()
     names = [fingerprint(cell, options) for cell in cells]

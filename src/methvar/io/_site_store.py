@@ -15,7 +15,7 @@ import pandas as pd
 import polars as pl
 
 from .._checks import listing
-from .._files import StrPath, replacing
+from .._files import StrPath, as_path
 from .._logging import progress
 from .._parallel import ordered_map
 from ..core.contexts import context_name
@@ -139,7 +139,7 @@ class SiteStore:
             yield _Batch(self.path, first, self.cells[first:end], parts, self.options["unit"])
 
     def save(self, folder: Path) -> None:
-        """Write the manifest, which is what adds files to a store."""
+        """Stage the manifest, which is what adds files to a store."""
         obs = self.obs.reset_index(drop=True).to_json(orient="table", index=False, double_precision=15)
         content = {
             "options": self.options,
@@ -148,15 +148,14 @@ class SiteStore:
             "parts": [part._asdict() for part in self.parts],
         }
         manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "crc32": _checksum(content), **content}
-        with replacing(folder / MANIFEST) as scratch:
-            scratch.write_text(json.dumps(manifest))
+        (folder / MANIFEST).write_text(json.dumps(manifest))
 
 
 def is_site_store(path: object) -> bool:
     """Tell whether `path` is the folder of a site store, whole or not. `open_store` says what is wrong with it."""
     if not isinstance(path, str | os.PathLike):
         return False
-    folder = Path(path).expanduser()
+    folder = as_path(path)
     return (folder / MANIFEST).is_file() or any(folder.glob("*/sites-*.parquet"))
 
 
@@ -171,9 +170,9 @@ def open_store(store: StrPath) -> SiteStore:
         raise ValueError(
             f"`store` must be the folder that `methvar.io.import_calls` wrote, not {type(store).__name__}."
         )
-    path = Path(store).expanduser().absolute()
+    path = as_path(store).absolute()
     if not (path / MANIFEST).is_file():
-        if unfinished(path).exists():
+        if unfinished(path.resolve()).exists():
             raise ValueError(f"The import into {path} is incomplete. Run `methvar.io.import_calls` again to resume it.")
         if is_site_store(path):
             raise ValueError(f"The site store {path} is incomplete: {MANIFEST} is missing. {_REMEDY}")

@@ -3,7 +3,6 @@
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ._site_store import BLOCK, MANIFEST, SCHEMA, Part, Run, SiteStore, open_store
+from .._commit import Work
+from ._site_store import BLOCK, MANIFEST, SCHEMA, Part, Run, SiteStore
 
 BATCH_SITES, BATCH_CELLS = 2**23, 4096
 # Short chromosomes share a file. Small row groups let a slice of the genome be read from many files cheaply.
@@ -68,25 +68,15 @@ def write_batch(folder: Path, context: str, cells: range, chromosomes: Iterable[
     return parts
 
 
-def commit(before: SiteStore, after: SiteStore, folder: Path) -> None:
-    """Turn the store `before`, which may have no cells, into `after`, whose new files lie under `folder`."""
+def commit(before: SiteStore, after: SiteStore, work: Work) -> None:
+    """Turn the store `before`, which may have no cells, into `after`, whose new files are staged in `work`."""
+    after.save(work.staging)
     if not before.cells:
-        after.save(folder)
         if after.path.exists():
             after.path.rmdir()
-        folder.rename(after.path)
+        work.commit({work.staging: after.path})
         return
-    lock = after.path / "appending.lock"
-    try:
-        lock.touch(exist_ok=False)
-    except FileExistsError:
-        raise ValueError(f"Another process is appending to {after.path}. If none is, delete {lock}.") from None
-    with ExitStack() as always, ExitStack() as on_failure:
-        always.callback(lock.unlink)
-        if open_store(after.path).cells != before.cells:
-            raise ValueError(f"Another process changed {after.path / MANIFEST} meanwhile. Append these cells again.")
-        for part in after.parts[len(before.parts) :]:
-            (after.path / part.context).mkdir(exist_ok=True)
-            on_failure.callback((folder / part.file).rename(after.path / part.file).unlink)
-        after.save(after.path)
-        on_failure.pop_all()
+    added = after.parts[len(before.parts) :]
+    for part in added:
+        (after.path / part.context).mkdir(exist_ok=True)
+    work.commit({work.staging / name: after.path / name for name in (*(part.file for part in added), MANIFEST)})

@@ -1,0 +1,87 @@
+"""Check the analysis options of ``methvar run`` as soon as that is possible, so that a typo costs no reading."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import pp
+from .._checks import check_between, check_choice, check_integer
+from .._data import column, labels
+from ..tl._comparisons import comparisons
+from ._analysis import _FEWEST_TO_COMPARE
+from ._inputs import Inputs
+from ._options import Analysis, Reading
+
+
+def check_numbers(options: Analysis) -> None:
+    """Refuse numbers that no data could make valid."""
+    for name, minimum in {"min_cov": 1, "min_cells": 0, "n_top": 1}.items():
+        if (value := getattr(options, name)) is not None:
+            check_integer(f"--{name.replace('_', '-')}", value, minimum=minimum)
+    if options.min_mean is not None:
+        check_between("--min-mean", options.min_mean, 0, 1, closed=True)
+    if options.max_mean is not None:
+        check_between("--max-mean", options.max_mean, options.min_mean or 0, 1, closed=True)
+
+
+def check_against_inputs(inputs: Inputs, reading: Reading, options: Analysis) -> None:
+    """Refuse columns and groups that the sheet, the table of ``--cells`` and the regions show to be wrong."""
+    if inputs.obs is not None:
+        check_against_cells(inputs.obs, options)
+    elif inputs.annotations is not None and options.groupby in inputs.annotations:
+        _check_reference(_as_cells(inputs.annotations), options)
+    if inputs.reader is not None and (options.covariates or options.trend_key):
+        known = _feature_columns(inputs, reading)
+        for name in options.covariates:
+            check_choice("--covariates", name, known)
+        if options.trend_key is not None:
+            check_choice("--trend-key", options.trend_key, known)
+
+
+def check_against_cells(obs: pd.DataFrame, options: Analysis) -> None:
+    """Refuse what these cells and their annotations rule out."""
+    cells = _as_cells(obs)
+    if options.min_cells is not None and options.min_cells > len(obs):
+        raise ValueError(f"`--min-cells` is {options.min_cells}, but there are {len(obs):,} cells. Lower it.")
+    if options.batch_key is not None:
+        labels(cells, "obs", options.batch_key, argument="--batch-key")
+    if options.replicate_key is not None:
+        column(cells, "obs", options.replicate_key, argument="--replicate-key")
+    if options.groupby == "leiden":  # the run may make the clusters anew
+        if "leiden" not in obs and options.reference != "rest" and not options.reference.isdecimal():
+            raise ValueError(
+                f"`--reference` is {options.reference!r}, but clusters are numbered from 0. Give a number."
+            )
+    elif options.groupby is not None:
+        _check_reference(cells, options)
+        keys = {"replicate_key": options.replicate_key, "batch_key": options.batch_key}
+        with warnings.catch_warnings(action="ignore"):  # the test itself will give them
+            comparisons(cells, options.groupby, None, options.reference, keys, _FEWEST_TO_COMPARE)
+
+
+def _as_cells(obs: pd.DataFrame) -> AnnData:
+    with warnings.catch_warnings(action="ignore"):  # about names that repeat
+        return AnnData(obs=obs.copy())
+
+
+def _check_reference(cells: AnnData, options: Analysis) -> None:
+    groups = labels(cells, "obs", str(options.groupby), argument="--groupby", allow_missing=True)
+    check_choice("--reference", options.reference, ["rest", *groups.categories])
+
+
+def _feature_columns(inputs: Inputs, reading: Reading) -> list[str]:
+    """List the columns that ``var`` will have by the time of the fit."""
+    trial = AnnData(shape=(2, 1), layers={"mc": np.ones((2, 1), int), "cov": np.full((2, 1), 2)})
+    pp.qc(trial)
+    pp.filter(trial, subset=False)
+    names = ["chrom", "start", "end", "context", "unit", *inputs.region_columns, *trial.var]
+    if reading.discovers:
+        names += ["score", "qvalue", "sd"]
+    if reading.fasta is not None:
+        names += ["n_cpg", "cpg_density"]
+    if reading.gtf is not None:
+        prefix = "nearest_" * ("gene" in inputs.region_columns)
+        names += [prefix + name for name in ("gene", "gene_id", "gene_distance")]
+    return list(dict.fromkeys(names))

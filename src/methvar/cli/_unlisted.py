@@ -1,0 +1,57 @@
+"""Recognise the results of release 0.1.0, which left no list of its files, by the h5ad that they came with."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import anndata as ad
+import h5py
+import pandas as pd
+
+from .._commit import files_under
+from ..io._site_store import MANIFEST, open_store
+from ..io._text import open_table
+
+# By h5ad, the results that it always had.
+_RECORDS = {"methvar.h5ad": ("qc", "filter", "fit", "hvf"), "peaks.h5ad": ("peak_clusters",)}
+# Columns that tell each table from a user's own.
+_HEADERS = {
+    "features.tsv": ("feature", "hvf_prob"),
+    "differential.tsv": ("group", "significant"),
+    "peaks.tsv": ("peak", "degree"),
+    "clusters.tsv": ("cluster", "degree"),
+}
+
+
+def unlisted_results(out: Path, present: Collection[str], writes: Collection[str]) -> list[str]:
+    """Return those of the entries `present` in `out` that a command wrote. Any doubt counts against an entry."""
+    h5ad = next((name for name in _RECORDS if name in present), None)
+    if h5ad is None:
+        return []
+    try:
+        with h5py.File(out / h5ad) as file:
+            if any(file[f"uns/{tool}/version"].asstr()[()] != "0.1.0" for tool in _RECORDS[h5ad]):
+                return []
+            obs, var = (ad.io.read_elem(file[axis]) for axis in ("obs", "var"))
+    except (OSError, KeyError):
+        return []
+    own = [name for name in present if name == h5ad or _belongs(out / name, obs, var)]
+    # A store may have been the run's input, so it gives way only to a new one.
+    return [name for name in own if name != "sites" or name in writes]
+
+
+def _belongs(path: Path, obs: pd.DataFrame, var: pd.DataFrame) -> bool:
+    try:
+        if path.name == "sites":
+            store = open_store(path)
+            listed = {MANIFEST, *(part.file for part in store.parts)}
+            return set(files_under(path)) == listed and list(store.obs.index) == list(obs.index)
+        if path.suffix == ".png":
+            return b"Software\0Matplotlib" in path.read_bytes()
+        if path.name == "regions.bed":  # discovered regions, and no others, have q-values
+            return "qvalue" in var and [row.split("\t")[3] for row in path.read_text().splitlines()] == list(var.index)
+        columns = open_table(path).columns
+        if path.name == "cells.tsv":
+            return columns == ["cell", *obs.rename(columns={"cell": "obs_cell"})]
+        return set(_HEADERS[path.name]) <= set(columns)
+    except (OSError, ValueError, IndexError):
+        return False

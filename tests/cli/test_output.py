@@ -1,0 +1,98 @@
+"""What a run may replace in its folder. The analysis is left out, so that these tests are quick."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import methvar as mv
+from methvar.cli import _analysis, main
+
+TABLES = {"methvar.h5ad", "features.tsv", "cells.tsv", "summary.png", "methvar-run.json"}
+
+
+@pytest.fixture(autouse=True)
+def _calls(tmp_path, monkeypatch):
+    def write(adata, options, folder):
+        adata.write_h5ad(folder / "methvar.h5ad")
+        for name in ["features.tsv", "cells.tsv", "summary.png"] + ["differential.tsv"] * bool(options.groupby):
+            (folder / name).write_text(str(adata.shape))
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_analysis, "analyse", lambda *_: None)
+    monkeypatch.setattr(_analysis, "write", write)
+    mv.datasets.simulate_calls("calls", n_cells=24, n_regions=100, variable=0.3, coverage=0.5)
+
+
+def run(arguments):
+    main(["run", *arguments.split()])
+
+
+def names(folder):
+    return {path.name for path in Path(folder).iterdir()}
+
+
+def assert_refused(arguments, message):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+    before = contents()
+    for flag in ("", "--overwrite"):
+        with pytest.raises(SystemExit, match=message) as refusal:
+            run(f"{arguments} {flag}")
+        assert "--overwrite" not in str(refusal.value)
+    assert contents() == before
+
+
+def test_inputs_are_never_replaced():
+    shutil.copytree("calls", "r/sites")
+    Path("link").symlink_to("r/sites")
+    Path("sheet.csv").write_text("path\nlink/cell01.bismark.cov.gz\n")
+    for source in ("r/sites", "link", "calls/../r/sites/*.gz", "sheet.csv"):
+        assert_refused(f"{source} --out r", "would replace the input 'sites'")
+    assert_refused("calls/cells.tsv --window 5000 --out calls", "would replace the input 'cells.tsv'")
+    run("calls --window 5000 --out r")
+    assert_refused("r/methvar.h5ad --out r", "would replace the input 'methvar.h5ad'")
+
+
+def test_a_users_files_are_never_replaced():
+    Path("r/sites").mkdir(parents=True)
+    for name in ("features.tsv", "regions.bed", "differential.tsv", "sites/notes.txt"):
+        Path("r", name).write_text("mine")
+    assert_refused("calls --window 5000 --out r", "'features.tsv', which methvar did not write")
+    Path("r/features.tsv").unlink()
+    for flag in ("", "--overwrite"):
+        run(f"calls --window 5000 --out r {flag}")
+    assert names("r") == TABLES | {"regions.bed", "differential.tsv", "sites"}
+    Path("r/cells.tsv").write_text("edited")
+    assert_refused("calls --window 5000 --out r", "'cells.tsv', which methvar did not write, or which changed")
+
+
+def test_outdated_results_go_unless_they_are_read():
+    run("calls/cells.tsv --out r --groupby cell_type")
+    assert names("r") == TABLES | {"sites", "regions.bed", "differential.tsv"}
+    with pytest.raises(SystemExit, match="add `--overwrite`"):
+        run("calls --window 5000 --out r")
+    Path("r/sites/notes.txt").write_text("mine")
+    assert_refused("calls --out r", "'sites', which methvar did not write")
+    Path("r/sites/notes.txt").unlink()
+    run("r/sites --regions r/regions.bed --out r --overwrite")
+    assert names("r") == TABLES | {"sites", "regions.bed"}
+    run("calls --window 5000 --out r --overwrite")
+    assert names("r") == TABLES
+
+
+def test_what_happens_during_a_run_is_respected(monkeypatch):
+    def meanwhile(*_):
+        with pytest.raises(SystemExit, match="Another job is writing r"):
+            run("calls --window 1000 --out r --overwrite")
+        Path("r/features.tsv").write_text("mine")
+
+    monkeypatch.setattr(_analysis, "analyse", meanwhile)
+    with pytest.raises(SystemExit, match="did not write"):
+        run("calls --window 5000 --out r")
+    assert Path("r/features.tsv").read_text() == "mine"
+    Path("r/features.tsv").unlink()
+    monkeypatch.setattr(_analysis, "analyse", lambda *_: None)
+    run("calls --window 5000 --out r")
+    assert names("r") == TABLES

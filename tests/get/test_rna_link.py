@@ -62,16 +62,16 @@ def test_layouts_agree(mdata, layout):
 
 @pytest.mark.parametrize("sites", [50, 300])
 def test_non_cg_links_are_net_of_the_cells_level(sites):
-    met, rna = simulate_neurons(sites=sites)
-    raw, net = (
-        mv.get.rna_link(met, rna=rna, cell_offset=option).query("fdr < 0.05")["gene"] for option in (False, None)
-    )
-    assert len(raw) > 600
-    assert met.var["linked"][net].mean() > 0.9
-    # As many are found as in cells that all have one level.
-    even, rna = simulate_neurons(sites=sites, level_gap=0)
-    found = mv.get.rna_link(even, rna=rna, cell_offset=False).query("fdr < 0.05")["gene"]
-    assert met.var["linked"][net].sum() > 0.8 * even.var["linked"][found].sum() > 30
+    def called(cell_offset, level_gap=1):
+        """Tell of each call in three simulations whether its gene is linked."""
+        data = [simulate_neurons(sites=sites, level_gap=level_gap, rng=seed) for seed in range(3)]
+        tables = [mv.get.rna_link(met, rna=rna, cell_offset=cell_offset) for met, rna in data]
+        return data[0][0].var["linked"][pd.concat(tables).query("fdr < 0.05")["gene"]]
+
+    net = called(None)
+    assert called(False).mean() < 0.2
+    assert net.mean() > 0.92
+    assert net.sum() > 0.8 * called(False, level_gap=0).sum() > 150
 
 
 @pytest.mark.parametrize("layout", ["dense", "csc", "dask"])

@@ -8,9 +8,11 @@ import pytest
 from matplotlib.text import Text
 
 import methvar as mv
+from methvar._inputs import inputs_of
+from methvar._records import stored
 from methvar.pl._text import shortened
 
-NAMES = ["$x^$", "_under/{0}", "W" + "long " * 60, "神经元 α\tб"]
+NAMES = ["$x^$", "_under/{0}", "W" + "long " * 60, "λ\tж " + "神经元" * 20]
 COLUMN = "_$by^$ 类型 {}"
 
 
@@ -54,7 +56,7 @@ PLOTS = {
 @pytest.mark.parametrize("plot", PLOTS)
 def test_any_name_is_drawn_as_it_is(mdata, plot):
     shown = " ".join(texts(getattr(mv.pl, plot)(mdata, mod="met", **PLOTS[plot])))
-    assert all(name in shown for name in ("$x^$", "_under/{0}", "Wlong long", "α"))
+    assert all(name in shown for name in ("$x^$", "_under/{0}", "Wlong long", "λ"))
 
 
 def test_names_of_conditions_parts_modalities_and_profiles(tmp_path):
@@ -116,10 +118,20 @@ def test_a_group_that_was_not_tested(context):
 
 
 @pytest.mark.parametrize("plot", [*sorted(set(PLOTS) - {"qc", "rna_gene"}), "efdr", "convergence", "estimated_vs_true"])
-def test_a_key_that_names_nothing_is_refused(mdata, plot):
+@pytest.mark.parametrize("key", ["typo", "qc"])
+def test_a_key_that_names_no_such_result_is_refused(mdata, plot, key):
     options = {"feature": "Gene9", "groupby": "stage"} if plot == "feature_rates" else {}
-    with pytest.raises(ValueError, match="typo"):
-        getattr(mv.pl, plot)(mdata, mod="met", key="typo", **options)
+    with pytest.raises(ValueError, match=f"'{key}'"):
+        getattr(mv.pl, plot)(mdata, mod="met", key=key, **options)
+
+
+def test_calls_are_not_drawn_beside_other_labels(mdata):
+    met = mdata["met"][:, 1:].copy()
+    met.uns["diff"] = {**stored(met, "diff", "diff"), "inputs": inputs_of(met, columns=[COLUMN])}
+    met.obs[COLUMN] = met.obs[COLUMN].to_numpy()[::-1]
+    for plot in (mv.pl.marker_heatmap, lambda adata: mv.pl.feature_rates(adata, "Gene9")):
+        with pytest.raises(ValueError, match="have changed"):
+            plot(met)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def stored(folder, positions, states, context="CG"):
 
 @pytest.fixture(scope="module")
 def thirds(tmp_path_factory):
-    """A megabase whose thirds are 10%, 50% and 90% methylated."""
+    """Store a megabase whose thirds are 10%, 50% and 90% methylated."""
     rng, positions = np.random.default_rng(0), np.arange(0, 999_000, 111)
     states = (rng.random((40, len(positions))) < np.array([0.1, 0.5, 0.9])[positions // 333_000]).astype(int)
     return stored(tmp_path_factory.mktemp("thirds"), positions, np.where(rng.random(states.shape) < 0.4, states, -1))

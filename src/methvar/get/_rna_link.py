@@ -6,8 +6,9 @@ from anndata import AnnData
 from scipy.stats import false_discovery_control
 
 from .._checks import check_integer
-from .._data import CellOffset, Data, column, get_counts, get_offsets, result_column, stored
+from .._data import CellOffset, Data, column, get_counts, get_offsets
 from .._logging import logger
+from .._records import result_column, stored
 from ..core.correlation import correlate
 from ..core.net_rates import NetRates
 from ..tl._expression import get_expression
@@ -105,10 +106,10 @@ def rna_link(
 def variability_table(paired: Pairing, key: str, rna_key: str) -> pd.DataFrame:
     """Return the stored estimates of each matched promoter and gene."""
     met, rna = paired.met, paired.rna
-    if key != "fit" or key in met.uns:
-        stored(met, key, step="tl.fit")
-    if rna_key != "rna_variability" or rna_key in rna.uns:
-        stored(rna, rna_key, step="tl.rna_variability")
+    if key != "fit":
+        stored(met, key, "fit")
+    if rna_key != "rna_variability":
+        stored(rna, rna_key, "rna_variability")
     table = {"gene": paired.labels(), "feature": met.var_names[paired.features]}
     table["rna_feature"] = rna.var_names[paired.genes]
     for name in ("mu", "epsilon"):

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .._checks import check_choice
-from .._data import Data, column, modality, stored
+from .._data import Data, column, modality
+from .._records import stored
 from ._common import BLACK, GREY, axes, palette
 from ._fitted import AXIS_LABELS, estimate, scale_axes, top_legend
 from ._marks import points
@@ -35,7 +36,7 @@ def convergence(adata: Data, *, key: str = "fit", mod: str | None = None, ax: Ax
     >>> mv.tl.fit(adata)
     >>> ax = mv.pl.convergence(adata)
     """
-    fit = stored(modality(adata, mod), key, step="tl.fit")
+    fit = stored(modality(adata, mod), key, "fit")
     if fit["params"]["method"] == "mle":
         raise ValueError(f"Maximum likelihood keeps no trace. See `uns[{key!r}]['converged']`.")
     ax, verdict = axes(ax), "Converged" if fit["converged"] else "Not converged"

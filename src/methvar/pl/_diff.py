@@ -7,7 +7,8 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._data import Data, is_non_cg, modality, stored
+from .._data import Data, is_non_cg, modality
+from .._records import stored
 from ..get._diff import diff_rows
 from ..get._levels import Adjustment
 from ._common import BLACK, BLUE, GREY, RED, axes, check_label_key, chosen_labels, feature_labels, label_points
@@ -138,7 +139,7 @@ def ma(
 
 def _rows(adata: AnnData, key: str, group: str | None, test: str) -> tuple[pd.DataFrame, float, Adjustment]:
     """Return one test's ranked and tested rows, indexed by position in ``var``, its tolerance and its adjustment."""
-    result = stored(adata, key, step="tl.diff")
+    result = stored(adata, key, "diff")
     group = str(result["groups"][0] if group is None else group)
     rows = diff_rows(adata, key, group, str(test)).loc[lambda table: table["tested"]].set_index("position")
     rows.attrs["sides"] = group, result["params"]["reference"]

@@ -5,7 +5,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from .._data import Data, modality, stored
+from .._data import Data, modality
+from .._records import stored
 from ._common import axes, palette
 from ._text import legend
 
@@ -34,7 +35,7 @@ def variance_explained(adata: Data, *, key: str = "embed", mod: str | None = Non
     >>> ax = mv.pl.variance_explained(adata)
     """
     joint = mod is None and not isinstance(adata, AnnData) and key in getattr(adata, "uns", ())
-    result = stored(adata if joint else modality(adata, mod), key, step="tl.embed")
+    result = stored(adata if joint else modality(adata, mod), key, "embed")
     ratios, ax = 100 * np.asarray(result["modality_variance_ratio"]), axes(ax)
     components, width = np.arange(1, ratios.shape[1] + 1), 0.8 / len(ratios)
     for index, color in enumerate(palette(len(ratios))):

@@ -9,7 +9,8 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from .._data import column, is_non_cg, result_column, stored
+from .._data import column, is_non_cg
+from .._records import result_column, stored
 from ..get._levels import Adjustment
 from ..get._selections import fit_selections
 from ..tl._hvf import CALL_COLUMNS, selection_columns
@@ -39,16 +40,15 @@ class Selection:
     @classmethod
     def of(cls, adata: AnnData, key: str) -> "Selection":
         """Read the selection stored under `key`."""
-        entry = adata.uns.get(key)
-        tool = "lvf" if (entry.get("tool") if isinstance(entry, Mapping) else key) == "lvf" else "hvf"
-        info = stored(adata, key, step=f"tl.{tool}")
+        info = stored(adata, key, "hvf", "lvf")
+        tool = info["tool"]
         called, probability, rank = (column(adata, "var", name).to_numpy() for name in selection_columns(tool, key))
         return cls(info, called, probability, rank, CALL_COLUMNS[tool].replace("_", " ").capitalize(), _COLORS[tool])
 
 
 def estimate(adata: AnnData, key: str, parameter: str) -> np.ndarray:
     """Return a column of the fit stored under `key`."""
-    stored(adata, key, step="tl.fit")
+    stored(adata, key, "fit")
     return column(adata, "var", result_column(parameter, key, "fit")).to_numpy(float)
 
 
@@ -86,7 +86,7 @@ def label_features(
 
 def scale_axes(ax: Axes, adata: AnnData, key: str, x: str, y: str | None = None) -> None:
     """Label the axes. Non-CG means and overdispersions span orders of magnitude, so they go on log scales."""
-    adjustment = Adjustment.of(adata, stored(adata, key, step="tl.fit")["params"])
+    adjustment = Adjustment.of(adata, stored(adata, key, "fit")["params"])
     for axis, parameter in (("x", x), ("y", y)):
         if parameter is not None:
             scale = "log" if is_non_cg(adata) and parameter != "epsilon" else "linear"

@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from .._checks import check_integer, check_unused, listing
-from .._data import CellOffset, Data, Mask, column, feature_mask, get_counts, is_non_cg, labels, modality, stored
+from .._data import CellOffset, Data, Mask, column, feature_mask, get_counts, is_non_cg, labels, modality
+from .._records import records, stored
 from ..core.margins import margins
 from ..get._levels import Adjustment
 from ._common import BLACK, axes, feature_labels, palette
@@ -96,10 +97,10 @@ def heatmap(
 
 def _ranking(adata: AnnData, key: str) -> tuple[np.ndarray, str, Mapping[str, Any]]:
     """Return the features' ranks, what the best are called, and the parameters of the fit behind them."""
-    if key != "hvf" or key in adata.uns:
+    if key != "hvf" or key in records(adata):
         selection = Selection.of(adata, key)
         fit_key = selection.info["params"].get("key")
-        params = {} if fit_key is None else stored(adata, fit_key, step="tl.fit")["params"]
+        params = {} if fit_key is None else stored(adata, fit_key, "fit")["params"]
         return (
             selection.rank.astype(float),
             "Most variable" if selection.info["tool"] == "hvf" else "Least variable",
@@ -136,14 +137,15 @@ def draw_rates(
     names = [] if groups is None else list(groups.categories[present])
     upright = len(names) > 5 or len(names) * room(names) > 3.5  # inches; side by side they would collide
     ticks = np.arange(len(columns) if len(columns) <= _MAX_LABELS else 0)
-    height = 1.8 + 0.11 * min(len(columns), _MAX_LABELS) + upright * 1.25 * room(names)
-    ax = axes(ax, (6.4 + max(room(text[ticks]), 0.6), max(height, 2.4)))
+    height = max(1.8 + 0.11 * min(len(columns), _MAX_LABELS), 2.4) + upright * 1.25 * room(names)
+    ax = axes(ax, (6.4 + max(room(text[ticks]), 0.6), height))
 
     matrix = rates[order].T[rows]
-    observed = np.nonzero(~np.isnan(matrix))
+    at_row, at_cell = np.nonzero(~np.isnan(matrix))
+    observed = matrix[at_row, at_cell]
     colours = matplotlib.colormaps["viridis"].with_extremes(bad="none")  # no rate is near white
-    scale = Normalize(0, _colour_limit(matrix[observed]) if is_non_cg(adata) else 1)
-    image = PooledImage(ax, (*observed, matrix[observed]), matrix.shape, cmap=colours, norm=scale)
+    scale = Normalize(0, _colour_limit(observed) if is_non_cg(adata) else 1)
+    image = PooledImage(ax, (at_row, at_cell, observed), matrix.shape, cmap=colours, norm=scale)
     label = f"{adjustment.label('Methylation rate')}\n(blank: unobserved)"
     ax.figure.colorbar(image, ax=ax, label=label, fraction=0.04, pad=0.02)
     set_ticks(ax.yaxis, ticks, text[rows][ticks], fontsize=7)

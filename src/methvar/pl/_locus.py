@@ -24,8 +24,6 @@ from ._text import legend, room, set_ticks, write
 
 _WIDEST = 5_000_000
 _GENE_ROWS = 4
-# Means that all lie below this, as non-CG ones do, would be flat on an axis that runs to 1.
-_LOW_MEAN = 0.2
 _SHARE_COLORS = LinearSegmentedColormap.from_list("share", ["#56b4e9", BLACK]).with_extremes(bad="none")
 # The least height and width of a mark, in points, at which a lone call can still be seen.
 _MARK = (1.0, 1.8)
@@ -99,19 +97,16 @@ def locus(
     shaded, genes = (_within(table, chrom, start, end) for table in (regions, genes))
     calls, codes = view.calls(chrom, start, end), view.groups.codes
     colors = palette(len(view.groups.categories)) if groupby is not None else [BLACK]
-    positions, means, adjustment = group_means(view, calls, start, end, cell_offset)
+    means = group_means(view, calls, start, end, cell_offset)
 
     frame, floor = axes(ax, size=(6.6 + room(view.groups.categories), 5)), 0 if genes is None else 0.13
     frame.set(frame_on=False, xticks=[], yticks=[])
     ax = axes(frame.inset_axes((0, floor, 1, 0.76 - floor)))
     top = axes(frame.inset_axes((0, 0.78, 1, 0.22), sharex=ax))
-    for mean, color in zip(means, colors, strict=True):
-        top.plot(positions, mean, color=color, lw=1.3)
-    top.set_ylabel(adjustment.label(f"Mean {view.context}"))
-    highest = np.nanmax(means, initial=0)
-    ceiling = highest if 0 < highest < _LOW_MEAN else max(highest, 1)
-    top.set_ylim(-0.04 * ceiling, 1.04 * ceiling)
-    top.locator_params(axis="y", nbins=2, steps=[1, 2, 5, 10])
+    for rates, color in zip(means.rates, colors, strict=True):
+        top.plot(means.positions, rates, color=color, lw=1.3)
+    top.set(ylim=(-0.04 * means.ceiling, 1.04 * means.ceiling), ylabel=means.label)
+    top.locator_params(axis="y", nbins=3, steps=[1, 2, 5, 10])
     top.tick_params(labelbottom=False)
 
     _draw_cells(ax, calls, codes, (calls.pos >= inner_start) & (calls.pos < inner_end), start, end)

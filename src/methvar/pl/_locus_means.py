@@ -1,12 +1,14 @@
 """The smoothed mean of each group of cells along a locus."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 from scipy.ndimage import gaussian_filter1d
 
-from .._data import get_counts, get_offsets
+from .._data import get_counts, get_offsets, is_non_cg
 from ..core.net_rates import NetRates
 from ..core.scan_tiles import Calls
 from ..get._levels import Adjustment
@@ -18,10 +20,17 @@ _BANDWIDTH = _GRID / 60
 _FEWEST_CALLS = 0.01
 
 
-def group_means(
-    view: StoreView, calls: Calls, start: int, end: int, cell_offset: bool | None
-) -> tuple[np.ndarray, np.ndarray, Adjustment]:
-    """Return positions, each group's kernel average there (missing far from any site), and what it is net of."""
+class GroupMeans(NamedTuple):
+    """Each group's kernel average at `positions`, which is missing far from any site, with its axis's label and top."""
+
+    positions: np.ndarray
+    rates: np.ndarray
+    label: str
+    ceiling: float
+
+
+def group_means(view: StoreView, calls: Calls, start: int, end: int, cell_offset: bool | None) -> GroupMeans:
+    """Smooth the calls of each group."""
     binned = _binned(view, calls, start, end)
     counts, adjustment = get_counts(binned), Adjustment.of(binned, {}, cell_offset)
     offsets = get_offsets(binned, counts, cell_offset=bool(adjustment.cell_offset) and "global_rate", batch_key=None)
@@ -32,7 +41,10 @@ def group_means(
         sums[:, :, cols] += [members[:, rows] @ layer for layer in layers]
     methylated, total = gaussian_filter1d(sums, _BANDWIDTH, mode="constant")
     positions = start + (np.arange(_GRID) + 0.5) * (end - start) / _GRID
-    return positions, methylated / np.where(total > _FEWEST_CALLS, total, np.nan), adjustment
+    rates = methylated / np.where(total > _FEWEST_CALLS, total, np.nan)
+    # Non-CG means would lie flat on an axis that runs to 1.
+    ceiling = np.nanmax(rates, initial=0 if is_non_cg(binned) else 1) or 1
+    return GroupMeans(positions, rates, adjustment.label(f"Mean {view.context}"), ceiling)
 
 
 def _binned(view: StoreView, calls: Calls, start: int, end: int) -> AnnData:

@@ -10,7 +10,9 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._checks import check_choice, check_integer, listing
-from .._data import CellOffset, Data, is_non_cg, labels, modality, stored
+from .._data import CellOffset, Data, is_non_cg, labels, modality
+from .._inputs import check_labels
+from .._records import records, stored
 from ..get._diff import diff_rows
 from ..get._levels import Adjustment
 from ._common import BLACK, axes, feature_labels, palette, span_rates
@@ -68,11 +70,12 @@ def feature_rates(
     'feature_3'
     """
     adata = modality(adata, mod)
-    entry = adata.uns.get(key)
-    tested = isinstance(entry, Mapping) and entry.get("params", {}).get("groupby") == groupby
-    if groupby is None or tested or key != "diff":
-        result = stored(adata, key, step="tl.diff")
-        groupby = result["params"]["groupby"] if groupby is None else groupby
+    was_tested = key in records(adata) and records(adata)[key]["params"].get("groupby") == groupby
+    if groupby is None or was_tested or key != "diff":
+        result = stored(adata, key, "diff")
+        if groupby is None:
+            check_labels(adata, key, result)
+            groupby = result["params"]["groupby"]
         adjustment = _as_tested(adata, result, cell_offset)
     else:
         adjustment = Adjustment.of(adata, {}, cell_offset)
@@ -161,7 +164,9 @@ def marker_heatmap(
     check_integer("n_top", n_top)
     check_choice("direction", direction, [None, "lower", "higher"])
     check_choice("test", test, ["mu", "epsilon", "gamma"])
-    rows, result = diff_rows(adata, key, groups, test), stored(adata, key, step="tl.diff")
+    result = stored(adata, key, "diff")
+    check_labels(adata, key, result)
+    rows = diff_rows(adata, key, groups, test)
     rows = rows[rows["significant"] & ((rows["direction"] == direction) | (direction is None))]
     if rows.empty:
         raise ValueError(f"No feature is called in the {test!r} test for this choice of `groups` and `direction`.")
@@ -179,4 +184,8 @@ def _compared(adata: AnnData, result: Mapping[str, Any]) -> pd.Categorical:
 
 def _as_tested(adata: AnnData, result: Mapping[str, Any], cell_offset: CellOffset) -> Adjustment:
     adjustment = Adjustment.of(adata, result["params"], cell_offset)
-    return replace(adjustment, compared=_compared(adata, result).codes >= 0)
+    return (
+        adjustment
+        if adjustment.batch_key is None
+        else replace(adjustment, compared=_compared(adata, result).codes >= 0)
+    )

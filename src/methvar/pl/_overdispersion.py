@@ -6,7 +6,8 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from .._data import Data, modality, stored
+from .._data import Data, modality
+from .._records import stored
 from ._common import BLACK, axes, check_label_key, palette
 from ._fitted import draw_features, estimate, label_features, scale_axes, selections, top_legend
 from ._text import side_legend, side_legend_room
@@ -47,7 +48,7 @@ def mean_overdispersion(
     """
     adata = modality(adata, mod)
     check_label_key(mean_overdispersion, labels, label_key)
-    fit = stored(adata, key, step="tl.fit")
+    fit = stored(adata, key, "fit")
     several = len(fit["classes"]) > 1
     names, colors = (fit["classes"], palette(len(fit["classes"]))) if several else (["Trend"], [BLACK])
     width = 4.8 + several * side_legend_room([*names, "Highly variable (1,000)"])

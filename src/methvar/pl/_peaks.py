@@ -14,7 +14,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.ndimage import gaussian_filter1d
 
 from .._checks import listing
-from .._data import Data, column, modality, result_column
+from .._data import Data, column, modality
+from .._records import result_column
 from ..get._peak_clusters import cluster_labels, condition_fits
 from ..pp._annotate_peaks import KEY as ANNOTATION_KEY
 from ..pp._annotate_peaks import PARTS

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from .._checks import check_choice, check_unused
-from .._data import Data, column, labels, modality, stored
+from .._data import Data, column, labels, modality
+from .._records import stored
 from ._common import BLUE, GREY, axes, palette
 from ._marks import points
 from ._text import side_legend, side_legend_room, write
@@ -52,7 +53,7 @@ def qc(
     """
     adata = modality(adata, mod)
     check_choice("kind", kind, ["cells", "conversion", "features"])
-    summary = stored(adata, "qc", step="pp.qc")
+    summary = stored(adata, "qc", "qc")
     if kind == "features":
         check_unused(qc, "with `kind='features'`, as it colours cells", groupby=groupby)
         return _feature_coverage(adata, ax)

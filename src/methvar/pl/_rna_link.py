@@ -9,8 +9,9 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._checks import check_between
-from .._data import CellOffset, Data, is_non_cg, stored
+from .._data import CellOffset, Data, is_non_cg
 from .._data import labels as group_labels
+from .._records import stored
 from ..get._levels import Adjustment
 from ..get._pairing import pair
 from ..get._rna_link import variability_table
@@ -61,8 +62,8 @@ def rna_link(
     """
     check_between("percentile", percentile, 0.5, 1, closed=True)
     paired = pair(adata, rna, mod, gene_key, rna_gene_key)
-    adjustment = Adjustment.of(paired.met, stored(paired.met, key, step="tl.fit")["params"])
-    stored(paired.rna, rna_key, step="tl.rna_variability")
+    adjustment = Adjustment.of(paired.met, stored(paired.met, key, "fit")["params"])
+    stored(paired.rna, rna_key, "rna_variability")
     table = variability_table(paired, key, rna_key).dropna(subset=["epsilon", "rna_epsilon"])
     if table.empty:
         raise ValueError("No matched gene was fitted in both modalities. Loosen the filters of the two fits.")

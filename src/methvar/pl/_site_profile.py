@@ -7,7 +7,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
 from .._checks import check_integer
-from .._data import Data, column, context, get_counts, labels, modality, stored
+from .._data import Data, column, context, get_counts, labels, modality
+from .._records import stored
 from ._common import BLUE, axes, palette
 from ._marks import shuffled
 from ._text import side_legend, side_legend_room
@@ -42,7 +43,7 @@ def site_profile(
     """
     check_integer("min_cov", min_cov)
     adata = modality(adata, mod)
-    params = stored(adata, "site_profile", step="tl.site_profile")["params"]
+    params = stored(adata, "site_profile", "site_profile")["params"]
     offset = column(adata, "var", "offset").to_numpy()
     mc, cov = get_counts(adata).to_dense()
     groups = pd.Categorical(["all cells"] * adata.n_obs)

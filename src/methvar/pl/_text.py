@@ -1,5 +1,6 @@
 """Users' names in plots. Every such name is drawn through this module, as literal text that fits and has glyphs."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,8 +23,13 @@ _INCHES_PER_LETTER = 0.07  # at 8 points
 
 
 def shortened(names: Iterable[object]) -> list[str]:
-    """Put each name on one line, and cut the middle out of long ones. Names that differ stay different."""
-    whole = [" ".join(str(name).splitlines()) for name in names]
+    """Put each name on one line, and cut the middle out of long ones. Names that differ stay different.
+
+    A character that no installed font has is spelt as its code, since empty boxes would all look the same.
+    """
+    whole = [re.sub(r"[\t-\r]", " ", str(name)) for name in names]
+    codes = {ord(letter): f"<U+{ord(letter):04X}>" for letter, family in _fonts(whole).items() if family is None}
+    whole = [name.translate(codes) for name in whole]
     half = _LONGEST_NAME // 2
     short = {name: name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}" for name in whole}
     uses, seen = Counter(short.values()), Counter[str]()
@@ -41,8 +47,8 @@ def room(names: Iterable[object]) -> float:
 
 def write(text: Text, name: object, template: str = "{}") -> Text:
     """Set an axis label or an annotation to a name, within `template`."""
-    (string,), style = _literal([template.format(*shortened([name]))])
-    text.set(text=string, **style)
+    string = template.format(*shortened([name]))
+    text.set(text=string, **_literal([string]))
     return text
 
 
@@ -50,9 +56,8 @@ def set_title(ax: Axes, *names: object, template: str = "{}", **options: Any) ->
     """Put these names in the title, on two lines if they are long."""
     string = template.format(*shortened(names))
     if len(string) > _LONGEST_TITLE_LINE:
-        string = template.replace(" ", "\n", 1).format(*shortened(names))
-    (string,), style = _literal([string])
-    ax.set_title(string, **style, **options)
+        string, options["fontsize"] = template.replace(" ", "\n", 1).format(*shortened(names)), "medium"
+    ax.set_title(string, **_literal([string]), **options)
 
 
 def set_ticks(
@@ -62,17 +67,15 @@ def set_ticks(
     strings = shortened(names)
     if counts is not None:
         strings = [f"{string} ({count:,})" for string, count in zip(strings, counts, strict=True)]
-    strings, style = _literal(strings)
-    axis.set_ticks(positions, strings, **style, **options)
+    axis.set_ticks(positions, strings, **_literal(strings), **options)
 
 
 def legend(ax: Axes, handles: Sequence[Artist], names: Iterable[object], **options: Any) -> Legend:
     """Add a legend of names."""
     # Matplotlib drops the labels that start with an underscore, so they are filled in afterwards.
     box = ax.legend(handles, ["name"] * len(handles), **{"frameon": False, "fontsize": 8} | options)
-    strings, style = _literal(shortened(names))
-    for text, string in zip(box.get_texts(), strings, strict=True):
-        text.set(text=string, **style)
+    for text, string in zip(box.get_texts(), shortened(names), strict=True):
+        text.set(text=string, **_literal([string]))
     return box
 
 
@@ -95,17 +98,17 @@ def _columns(names: Sequence[object]) -> int:
     return min(max(-(-len(names) // _LEGEND_ROWS), 1), _LEGEND_COLUMNS)
 
 
-def _literal(strings: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """Return the strings and the properties that draw them as they are.
+def _literal(strings: list[str]) -> dict[str, Any]:
+    """Return the properties that draw these strings as they are."""
+    families = matplotlib.rcParams["font.family"]
+    further = sorted({family for family in _fonts(strings).values() if family and family not in families})
+    return {"parse_math": False, "usetex": False, "fontfamily": [*families, *further]}
 
-    A character that no installed font has is spelt as its code, since empty boxes would all look the same.
-    """
+
+def _fonts(strings: list[str]) -> dict[str, str | None]:
+    """Return a font family for each character, or None if no installed font has it."""
     families = tuple(matplotlib.rcParams["font.family"])
-    fonts = {letter: _family_with(letter, families) for letter in set("".join(strings))}
-    codes = {ord(letter): f"<U+{ord(letter):04X}>" for letter, family in fonts.items() if family is None}
-    further = sorted({family for family in fonts.values() if family and family not in families})
-    style = {"parse_math": False, "usetex": False, "fontfamily": [*families, *further]}
-    return [string.translate(codes) for string in strings], style
+    return {letter: _family_with(letter, families) for letter in set("".join(strings))}
 
 
 @cache

@@ -6,7 +6,8 @@ import numpy as np
 from anndata import AnnData
 
 from .._checks import listing
-from .._data import column, result_column, stored
+from .._data import column
+from .._records import records, result_column, stored
 from ..core.expression import Expression
 
 KEY = "rna_variability"
@@ -30,9 +31,9 @@ def expression_matrix(adata: AnnData, layer: str | None) -> Any:
 def get_expression(adata: AnnData, layer: str | None = None, rna_key: str = KEY) -> Expression:
     """Return log expression. Counts are scaled by the size factors under `rna_key`, if those are of the same layer."""
     matrix, name = expression_matrix(adata, layer), result_column("rna_size_factor", rna_key, KEY)
-    if rna_key == KEY and KEY not in adata.uns:
+    if rna_key == KEY and KEY not in records(adata):
         return Expression.of(matrix)
-    if stored(adata, rna_key, step="tl.rna_variability")["params"].get("layer") != layer or name not in adata.obs:
+    if stored(adata, rna_key, KEY)["params"].get("layer") != layer or name not in adata.obs:
         return Expression.of(matrix)
     factors = column(adata, "obs", name).to_numpy(float)
     # A cell without counts has a factor of 0, and a cell that was added later has none.

@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import methvar as mv
-from methvar.core import diff_plan
+from methvar.core import diff_source
 
 
 def score(adata, test, tolerance=0.41):
@@ -223,7 +223,7 @@ def test_layouts_agree(small, layout):
 def test_a_large_summary_is_made_in_blocks(monkeypatch, method):
     adata = with_layout(mv.datasets.simulate_groups(100, 700, odds_ratio=5), "dask")
     whole = mv.tl.diff(adata, "group", method=method, copy=True)
-    monkeypatch.setattr(diff_plan, "SUMMARY_BYTES", 1)
+    monkeypatch.setattr(diff_source, "SUMMARY_BYTES", 1)
     mv.tl.diff(adata, "group", method=method)
     assert (adata.varm["diff_significant"] == whole.varm["diff_significant"]).mean() > 0.98
     np.testing.assert_allclose(adata.varm["diff_effect"][..., 0], whole.varm["diff_effect"][..., 0], atol=0.1)

@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numba
 import numpy as np
+from scipy.special import softmax
 
+from .._compile import compiled
 from .gaussian import Symmetric
 from .likelihood import BetaBinomial
 from .model import padded
@@ -29,6 +32,7 @@ _NARROWEST_EPSILON_PRIOR = 0.6
 _LEVEL_SD_BETWEEN_UNITS = 1.0
 _MOST_NEWTON_STEPS = 10
 _MOST_TREND_STEPS = 30
+_SUM_NEWTON_STEPS = 3
 
 
 class Curves(NamedTuple):
@@ -38,6 +42,71 @@ class Curves(NamedTuple):
     scale: np.ndarray
     values: np.ndarray
     mean: np.ndarray
+
+    @classmethod
+    def flat(cls, shape: tuple[int, ...], dtype: type = float) -> "Curves":
+        """Return the curves of no data."""
+        centre, values = np.zeros(shape, dtype), np.zeros((*shape, len(NODES)), dtype)
+        return cls(centre, np.ones_like(centre), values, centre.copy())
+
+
+def summed(curves: Curves, parts: np.ndarray, sd: float) -> Curves:
+    """Add the log-likelihoods of epsilon of these `parts`, along the first axis, on a grid around their common mode.
+
+    `sd` is that of epsilon's prior, which places the grid and gives the mean, but is not part of the values.
+    """
+    result, sd = Curves.flat(curves.centre.shape[1:]), max(sd, _NARROWEST_EPSILON_PRIOR)
+    _add_curves(*curves[:3], parts, NODES, sd, *result[:3])
+    points = result.centre[:, None] + result.scale[:, None] * NODES
+    mass = softmax(result.values - 0.5 * (points / sd) ** 2 + np.log(np.cosh(_STEPS)), axis=1)
+    return result._replace(mean=(mass * points).sum(axis=1))
+
+
+@numba.njit(inline="always")
+def _parabola(y: np.ndarray, nodes: np.ndarray, z: float) -> tuple[float, float, float]:
+    """Return the value, slope and half the curvature at `z` of the parabola through the three nearest nodes."""
+    node = 1
+    while node < len(nodes) - 2 and 2 * z > nodes[node] + nodes[node + 1]:
+        node += 1
+    below, above = nodes[node] - nodes[node - 1], nodes[node + 1] - nodes[node]
+    rise = (y[node + 1] - y[node]) / above
+    bend = (rise - (y[node] - y[node - 1]) / below) / (below + above)
+    at = min(max(z, nodes[0]), nodes[-1])
+    value = y[node] + (at - nodes[node]) * (rise + bend * (at - nodes[node + 1]))
+    slope = rise + bend * (2 * at - nodes[node] - nodes[node + 1])
+    # Past the last node a curve may go on falling, but never rises.
+    beyond, bend = z - at, min(bend, 0.0)
+    if slope * beyond > 0:
+        return value, 0.0, 0.0
+    return value + beyond * (slope + bend * beyond), slope + 2 * bend * beyond, bend
+
+
+@compiled()
+def _add_curves(
+    centres: np.ndarray,
+    scales: np.ndarray,
+    values: np.ndarray,
+    parts: np.ndarray,
+    nodes: np.ndarray,
+    sd: float,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    for row in range(len(total)):
+        for _ in range(_SUM_NEWTON_STEPS):
+            gradient, precision = -centre[row] / sd**2, 1 / sd**2
+            for part in parts:
+                width = scales[part, row]
+                _, slope, bend = _parabola(values[part, row], nodes, (centre[row] - centres[part, row]) / width)
+                gradient += slope / width
+                precision -= 2 * bend / width**2
+            centre[row] += gradient / precision
+            scale[row] = precision**-0.5
+        for part in parts:
+            for node in range(len(nodes)):
+                z = (centre[row] + scale[row] * nodes[node] - centres[part, row]) / scales[part, row]
+                total[row, node] += _parabola(values[part, row], nodes, z)[0]
 
 
 class _Prior(NamedTuple):
@@ -80,25 +149,32 @@ class Trend:
         return _trend(self.basis, self.prior(design), level)
 
     def curves(
-        self, summary: Summary, design: Design, *, near: np.ndarray | None = None, gaussian: bool = False
+        self,
+        summary: Summary,
+        design: Design,
+        *,
+        near: np.ndarray | None = None,
+        level_sd: np.ndarray | float = _LEVEL_SD_BETWEEN_UNITS,
+        gaussian: bool = False,
     ) -> tuple[Curves, Curves]:
         """Return the curves of the level and of epsilon for one group. `gaussian` keeps only their mode and width.
 
-        `near`, 2 x features, centres the priors on values that are known from other cells.
+        `near`, 2 x features, centres the priors on values that are known from other cells, and the level lies within
+        about `level_sd` of its own.
         """
         level, dispersion, cells = moments(summary)
         prior = self.prior(design)
-        sd = np.array([[self.s_mu], [max(self.s_gamma, _NARROWEST_EPSILON_PRIOR)]])
+        sd = np.outer([self.s_mu, max(self.s_gamma, _NARROWEST_EPSILON_PRIOR)], np.ones(len(level)))
         if near is None:
             near = np.stack([prior.level, np.zeros(len(level))])
         else:
-            sd[0] = _LEVEL_SD_BETWEEN_UNITS
+            sd[0] = level_sd
         scale = (sd**-2 + cells / np.array([[1], [6]])) ** -0.5
         level = np.where(cells > 0, level, near[0])
         excess = np.clip(dispersion - _trend(self.basis, prior, level) - near[1], -2, 2)
         centre, pieces = np.stack([level, near[1] + excess * (1 - (scale[1] / sd[1]) ** 2)]), []
         for at, _ in padded(len(level), block_size()):
-            block = BetaBinomial.of(summary.take(at)), _Prior(*(part[at] for part in prior)), near[:, at], sd
+            block = BetaBinomial.of(summary.take(at)), _Prior(*(part[at] for part in prior)), near[:, at], sd[:, at]
             with jax.enable_x64(True):
                 pieces.append(np.asarray(_curves(*block, centre[:, at], scale[:, at], gaussian, self.basis)))
         of_level, of_epsilon = (

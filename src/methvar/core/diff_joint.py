@@ -1,23 +1,24 @@
 """The joint model: both sides share a feature's level and epsilon, but for differences whose prior is learned."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, expit, logit
+from scipy.special import betaln, expit
 
 from .._parallel import ordered_map
 from .diff_curves import Curves, Trend
-from .diff_lattice import LAGS, STEP, bump, on_lattice
-from .diff_plan import Results, Unit, side_parts, side_sizes, spread_sample
+from .diff_groups import GroupCurves
+from .diff_lattice import LAGS, STEP, bump
+from .diff_plan import Results, Unit, shows_variability, side_parts, side_sizes, spread_sample
 from .diff_prior import Estimate, learn_prior, probability_beyond, shift_posterior
-from .diff_units import BROAD, Contrast, consensus
+from .diff_sides import side_curves, side_trend
+from .diff_units import BROAD, Contrast
 from .problem import Design, Priors
-from .summary import Summary, moments
+from .summary import Summary
 from .trend import Basis
 
-_TREND_FEATURES, _PRIOR_FEATURES = 3072, 6144
-_LEVEL_SD_BETWEEN_SIDES = 0.7
+_PRIOR_FEATURES = 6144
 _WEAK_PRIORS = BROAD, bump(LAGS, 1.0)
 _NO_SHIFT = bump(LAGS, STEP / 100)[None]
 
@@ -48,28 +49,40 @@ class Joint:
 
     @classmethod
     def learn(
-        cls, units: list[Unit], summary: Summary, design: Design, cells: Cells, basis: Basis, priors: Priors, net: bool
+        cls,
+        units: list[Unit],
+        summary: Summary,
+        design: Design,
+        groups: GroupCurves | None,
+        cells: Cells,
+        basis: Basis,
+        priors: Priors,
+        net: bool,
     ) -> "Joint":
-        """Learn from a sample of testable features."""
-        trends = _trends(units, summary, design, basis, priors)
+        """Learn from a sample of testable features. `groups` is given if the reference holds several."""
+        own = groups.trend_of(units[0]) if groups else side_trend(units, 0, summary, design, basis, priors)
+        trends = [own, side_trend(units, 1, summary, design, basis, priors)]
         pooled = [summary.pooled(unit.parts) for unit in units]
-        curves = _curves(units, trends, pooled, design)
+        curves = _curves(units, trends, pooled, design, groups)
         origins = _origins(trends, design)
         levels = _side_means(units, pooled, curves[0])
         departures = levels.mean(axis=1) - origins[0]
-        sds = max(float(departures.std()), 1.0), np.average([one.s_gamma for one in trends], weights=side_sizes(units))
+        s_gammas = [own.s_gamma, groups.s_gamma if groups else trends[1].s_gamma]
+        sds = max(float(departures.std()), 1.0), np.average(s_gammas, weights=side_sizes(units))
 
         bounds = _evidence_bounds(units, pooled)
 
         def learn(parameter: int) -> tuple[Contrast, np.ndarray]:
             contrast = Contrast.learn(units, curves[parameter], origins[parameter], sds[parameter])
             likelihood = contrast.likelihood(curves[parameter], origins[parameter])
-            return contrast, learn_prior(_bounded(likelihood, *bounds, parameter))
+            leaky = parameter == 1 and groups is not None and groups.groups.leaks(side_parts(units, 1))
+            return contrast, learn_prior(_bounded(likelihood, *bounds, parameter), leaky=leaky)
 
         contrasts, learned = map(list, zip(*ordered_map(learn, range(2)), strict=True))
         noise = _sampling_noise(units, cells, levels)
         mean_shift, epsilon_shift = (contrasts[at].shift(noise[at]) for at in range(2))
         gap = trends[0].at(levels.mean(axis=1), design) - trends[1].at(levels.mean(axis=1), design)
+        gap += _between_groups(units, trends[1], levels[:, 1], design, groups)
         shifts = dict(zip(("mean_shift", "mean_shift_se"), _pooled(mean_shift), strict=True))
         shifts["trend_shift"] = gap.mean() + _pooled(epsilon_shift)[0]
         return cls(units, trends, contrasts, learned, [] if net else mean_shift, epsilon_shift, shifts)
@@ -84,20 +97,22 @@ class Joint:
         """The posterior of the genome-wide shift of the mean, over `LAGS`."""
         return shift_posterior(self.mean_shift, np.zeros(1)) if self.mean_shift else _NO_SHIFT
 
-    def test(self, summary: Summary, design: Design, tolerances: np.ndarray) -> Results:
+    def test(self, summary: Summary, design: Design, groups: GroupCurves | None, tolerances: np.ndarray) -> Results:
         """Test each feature's mean, epsilon and gamma."""
         pooled = [summary.pooled(unit.parts) for unit in self.units]
-        curves, origins = _curves(self.units, self.trends, pooled, design), _origins(self.trends, design)
+        curves, origins = _curves(self.units, self.trends, pooled, design, groups), _origins(self.trends, design)
         likelihoods = [self.contrasts[at].likelihood(curves[at], origins[at]) for at in range(2)]
         bounds = _evidence_bounds(self.units, pooled)
         bounded = [_bounded(likelihoods[at], *bounds, at) for at in range(2)]
         levels, epsilons = (_side_means(self.units, pooled, parameter) for parameter in curves)
         dispersions = epsilons + np.column_stack([self.trends[at].at(levels[:, at], design) for at in range(2)])
+        between = _between_groups(self.units, self.trends[1], levels[:, 1], design, groups)
+        dispersions[:, 1] -= between
 
         # The trends are read at the means that the learned prior supports, since their slopes magnify noise.
         half = (_mean(bounded[0], self.priors[0]) + self.shift @ LAGS) / 2
         midway = levels.mean(axis=1)
-        gap = self.trends[0].at(midway + half, design) - self.trends[1].at(midway - half, design)
+        gap = self.trends[0].at(midway + half, design) - self.trends[1].at(midway - half, design) + between
         gaps, back = np.unique(np.rint(np.clip(gap, -8, 8) * 5 / STEP), return_inverse=True)
         shifts = self.shift, _NO_SHIFT, shift_posterior(self.epsilon_shift, gaps * STEP / 5)[back]
 
@@ -106,6 +121,10 @@ class Joint:
             result.prob[:, test] = probability_beyond(bounded[at], self.priors[at], tolerances[test], shifts[test])
             result.effect[:, test] = _mean(likelihoods[at], _WEAK_PRIORS[at]) + shifts[test] @ LAGS
         result.estimate[:] = np.stack([levels, epsilons, dispersions], axis=1)
+        visible = shows_variability(self.units, pooled)
+        if groups:
+            visible &= groups.cells[side_parts(self.units, 1)].any(axis=0)
+        result.forget_variability(~visible)
         return result
 
 
@@ -150,65 +169,29 @@ def _origins(trends: list[Trend], design: Design) -> tuple[np.ndarray, np.ndarra
     return level, np.zeros(len(level))
 
 
-def _curves(units: list[Unit], trends: list[Trend], pooled: list[Summary], design: Design) -> list[list[Curves]]:
-    """Return the units' curves of the level, and of epsilon."""
-    sizes, pairs = side_sizes(units), {}
-    for side, trend in enumerate(trends):
-        own = {index: pooled[index] for index, unit in enumerate(units) if unit.side == side}
-        near = _own_values(trend, list(own.values()), design) if len(own) > 1 else None
-        for index, summary in own.items():
-            # Beside a far smaller side, the shape of a large one's narrow curves makes no difference.
-            gaussian = bool(units[index].size >= max(8 * sizes[1 - side], 1000))
-            pairs[index] = trend.curves(summary, design, near=near, gaussian=gaussian)
+def _curves(
+    units: list[Unit], trends: list[Trend], pooled: list[Summary], design: Design, groups: GroupCurves | None
+) -> list[list[Curves]]:
+    """Return the units' curves of the level, and of epsilon. The rest's level is pooled, but not its epsilon."""
+    sizes = side_sizes(units)
+    pairs = {index: groups.of_part(unit.parts[0]) for index, unit in enumerate(units) if groups and unit.side == 0}
+    for side in [1] if groups else [0, 1]:
+        own = [index for index, unit in enumerate(units) if unit.side == side]
+        # Beside a far smaller side, the shape of a large one's narrow curves makes no difference.
+        gaussian = [bool(units[index].size >= max(8 * sizes[1 - side], 1000)) for index in own]
+        found = side_curves(trends[side], [pooled[index] for index in own], design, gaussian)
+        for index, (level, epsilon) in zip(own, found, strict=True):
+            pairs[index] = level, groups.common_epsilon(units[index].parts) if groups else epsilon
     return [[pairs[index][parameter] for index in range(len(units))] for parameter in range(2)]
 
 
-def _own_values(trend: Trend, pooled: list[Summary], design: Design) -> np.ndarray:
-    """Return each feature's rough level and epsilon over a side's units, on which their priors centre.
-
-    The priors that all features share would be counted once per unit, and bias the result where units are small.
-    """
-    levels, _, cells = np.array([moments(one) for one in pooled]).swapaxes(0, 1)
-    near = np.stack([logit(np.average(expit(levels), axis=0, weights=cells + 1e-9)), np.zeros(levels.shape[1])])
-    near[1] = consensus([on_lattice(trend.curves(one, design, near=near)[1], 0.0) for one in pooled], trend.s_gamma)
-    return near
-
-
-def _trends(units: list[Unit], summary: Summary, design: Design, basis: Basis, priors: Priors) -> list[Trend]:
-    """Fit each side's trend.
-
-    Where levels spread more than their prior allows, as those of promoters do, it makes a small side explain its zeros
-    by overdispersion, which bends that side's trend. The other side's levels then say where each feature lies.
-    """
-    levels = np.column_stack([moments(summary.pooled(side_parts(units, side))).level for side in range(2)])
-    w_mu = np.linalg.lstsq(design.mean, levels)[0]
-    departures = levels - design.mean @ w_mu
-    spread = float(np.sqrt(max(departures.prod(axis=1).mean(), 0)))  # the sides' errors are independent, and cancel
-    if spread <= priors.s_mu:
-        return [Trend.fit(*_dealt(units, side, summary, design), basis, priors) for side in range(2)]
-    trends, narrow = [], replace(priors, s_mu=_LEVEL_SD_BETWEEN_SIDES)
-    for side in range(2):
-        guided = design._replace(mean=np.column_stack([design.mean, departures[:, 1 - side] / spread]))
-        trend = Trend.fit(*_dealt(units, side, summary, guided), basis, narrow)
-        trends.append(replace(trend, weights=np.delete(trend.weights, len(w_mu)), s_mu=spread))
-    return trends
-
-
-def _dealt(units: list[Unit], side: int, summary: Summary, design: Design) -> tuple[Summary, Design]:
-    """Show features through one of a side's units at a time, so that the trend is that within donors and batches."""
-    own = [unit for unit in units if unit.side == side]
-    shares = np.cumsum([unit.size for unit in own])
-    # Small units say little each, so more pairs of a feature and a unit are taken.
-    wanted = _TREND_FEATURES * int(np.clip(60 * len(own) // shares[-1], 1, min(len(own), 4)))
-    features = spread_sample(design.classes, wanted)
-    rounds = np.clip(wanted // len(features), 1, len(own))
-    # Multiples of the golden ratio spread evenly, in step with no order that the features may have.
-    turns = (np.arange(len(features)) * 0.6180339887 + np.arange(rounds)[:, None] / rounds) % 1
-    owner = np.searchsorted(shares, turns * shares[-1], side="right")
-    dealt = [features[(owner == index).any(axis=0)] for index in range(len(own))]
-    pieces = [summary.take(chosen).pooled(unit.parts) for chosen, unit in zip(dealt, own, strict=True)]
-    weights, cells = np.concatenate([one.weights for one in pieces]), np.concatenate([one.cells for one in pieces])
-    return replace(summary, weights=weights, cells=cells), design.take(np.concatenate(dealt))
+def _between_groups(
+    units: list[Unit], trend: Trend, level: np.ndarray, design: Design, groups: GroupCurves | None
+) -> np.ndarray:
+    """Return by how much the reference's pooled `trend` lies above the trends within its groups."""
+    if groups is None:
+        return np.zeros(len(level))
+    return np.nan_to_num(trend.at(level, design) - groups.expected_dispersion(side_parts(units, 1)))
 
 
 def _side_means(units: list[Unit], pooled: list[Summary], curves: list[Curves]) -> np.ndarray:

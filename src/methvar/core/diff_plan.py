@@ -1,20 +1,12 @@
-"""Which cells stand against which, and the summaries of them, in bounded memory."""
+"""Which cells stand against which, and at which features they can be compared."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from .counts import Counts
-from .nodes import LADDER, offset_nodes
-from .offsets import Offsets
-from .summary import Summary, summarise_with_halves
+from .summary import Summary
 
 TESTS = ("mu", "epsilon", "gamma")
-SUMMARY_BYTES = 2**30
-"""A larger summary is made a block of features at a time."""
 
 
 class Unit(NamedTuple):
@@ -29,6 +21,25 @@ class Unit(NamedTuple):
     size: int
     parts: np.ndarray
     """Its groups in the summary."""
+
+
+class Parts(NamedTuple):
+    """The sets of cells that share a group, a donor and a batch. Each is summarised on its own."""
+
+    of_cell: np.ndarray
+    """Each cell's part, or -1."""
+    group: np.ndarray
+    size: np.ndarray
+
+    def against_rest(self, group: int) -> list[Unit]:
+        """Set each part of a group against all other cells together, whatever their donors and batches."""
+        own, rest = np.flatnonzero(self.group == group), np.flatnonzero(self.group != group)
+        members = [*((0, part) for part in own[:, None]), (1, rest)]
+        return [Unit(side, 0, False, -1, int(self.size[parts].sum()), parts) for side, parts in members]
+
+    def several_in_reference(self, units: list[Unit]) -> bool:
+        """Tell whether the reference of a comparison holds more than one group."""
+        return len(set(self.group[side_parts(units, 1)])) > 1
 
 
 class Results(NamedTuple):
@@ -50,6 +61,11 @@ class Results(NamedTuple):
         """Write the results of some features."""
         for mine, theirs in zip(self, other, strict=True):
             mine[features] = theirs
+
+    def forget_variability(self, features: np.ndarray) -> None:
+        """Mark epsilon and gamma as not tested at these features."""
+        for values in self:
+            values[features, 1:] = np.nan
 
 
 def plan(side: np.ndarray, donor: np.ndarray, batch: np.ndarray, sizes: np.ndarray) -> list[Unit]:
@@ -98,60 +114,15 @@ def well_covered(units: list[Unit], summary: Summary, min_cells: int) -> np.ndar
     return np.flatnonzero(enough)
 
 
+def shows_variability(units: list[Unit], pooled: list[Summary]) -> np.ndarray:
+    """Flag the features at which each side has a cell with two sites. One site is a coin toss at any overdispersion."""
+    pairs = np.array([one.weights[:, 0, :, 2].sum(axis=1) @ one.nodes.points for one in pooled])
+    return (pairs.T @ np.eye(2)[[unit.side for unit in units]] > 0.5).all(axis=1)
+
+
 def spread_sample(classes: np.ndarray, size: int) -> np.ndarray:
     """Choose about `size` positions, the same at every call: a fair sample, topped up for rare classes."""
     order = np.random.default_rng(0).permutation(len(classes))
     codes = np.unique(classes)
     least = [order[classes[order] == code][: max(size // (4 * len(codes)), 1)] for code in codes]
     return np.unique(np.concatenate([order[:size], *least]))
-
-
-@dataclass
-class Source:
-    """Summaries of the features at `columns`. If all fit in `SUMMARY_BYTES`, the counts are read once."""
-
-    counts: Counts
-    parts: np.ndarray
-    """Each cell's group in the summary, or -1."""
-    offsets: Offsets | None
-    columns: np.ndarray
-
-    @cached_property
-    def width(self) -> int:
-        """How many features to summarise at once."""
-        per_group = 24 * LADDER[2].size
-        if self.offsets is not None:
-            per_group = 24 * LADDER[3].size * offset_nodes(*self.offsets.span).size
-        return max(SUMMARY_BYTES // (per_group * (int(self.parts.max()) + 1)), 256)
-
-    @cached_property
-    def whole(self) -> tuple[Summary, np.ndarray] | None:
-        """The summary of all features, and each cell's totals, if that fits."""
-        if self.counts.shape[1] > self.width:
-            return self._summarise(self.columns) if len(self.columns) <= self.width else None
-        # Summarising unwanted features is cheaper than copying the counts of the wanted ones.
-        summary, totals = self._summarise(np.arange(self.counts.shape[1]))
-        return summary.take(self.columns) if len(self.columns) < len(summary.cells) else summary, totals
-
-    def drop_unobserved(self) -> None:
-        """Leave out features that no cell covers, if that is known without a further pass."""
-        if self.whole is not None and not (seen := self.whole[0].cells.any(axis=1)).all():
-            self.columns, self.whole = self.columns[seen], (self.whole[0].take(np.flatnonzero(seen)), self.whole[1])
-
-    def pilot(self, classes: np.ndarray) -> tuple[np.ndarray, Summary, np.ndarray]:
-        """Return positions in `columns` from which to learn global parameters, their summary, and cells' totals."""
-        if self.whole is not None:
-            return np.arange(len(self.columns)), *self.whole
-        chosen = spread_sample(classes, min(self.width, 2**14))
-        return chosen, *self._summarise(self.columns[chosen])
-
-    def blocks(self) -> Iterator[tuple[np.ndarray, Summary]]:
-        """Yield positions in `columns` and their summary, until all are done."""
-        for first in range(0, len(self.columns), self.width):
-            positions = np.arange(first, min(first + self.width, len(self.columns)))
-            yield positions, (self.whole or self._summarise(self.columns[positions]))[0]
-
-    def _summarise(self, columns: np.ndarray) -> tuple[Summary, np.ndarray]:
-        offsets = self.offsets and self.offsets.select(columns)
-        summary, halves = summarise_with_halves(self.counts.select(columns), groups=self.parts, offsets=offsets)
-        return summary, halves.sum(axis=1)

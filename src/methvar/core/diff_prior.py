@@ -1,6 +1,7 @@
 """What all features together say about differences: a genome-wide shift, and how far features depart from it."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ _REACH = np.concatenate([0.15 * np.arange(1, 11), 1.5 * 1.15 ** np.arange(1, 16)
 _CENTRES = np.concatenate([[0], -_REACH, _REACH])
 _COMPONENTS = bump(LAGS - _CENTRES[:, None], np.r_[1e-3, np.maximum(0.1 * np.abs(_CENTRES[1:]), 0.15)][:, None])
 """A spike at zero, then normal bumps, which widen beyond 1.5."""
+_WIDER_SPIKES = bump(LAGS, np.array([[0.1], [0.15], [0.2]]))
+"""From one step of the lattice to half the default tolerance of epsilon."""
 
 _NO_SHIFT, _SHIFT_SD = 0.75, 1.5
 _EM_STEPS = 200
@@ -35,12 +38,23 @@ def mixture_weights(likelihood: np.ndarray, pseudo_counts: np.ndarray) -> np.nda
     return weights
 
 
-def learn_prior(likelihood: np.ndarray) -> np.ndarray:
-    """Learn the distribution of differences over `LAGS` from their likelihoods."""
+def learn_prior(likelihood: np.ndarray, *, leaky: bool = False) -> np.ndarray:
+    """Learn the distribution of differences over `LAGS` from their likelihoods.
+
+    With `leaky`, unchanged features may differ a little, so the spike's width is learned too.
+    """
     # Imagined unchanged features offset the optimism of testing the very features that the prior was learned from.
     # One more, spread over all other components, lets a lone strong difference be called.
     pseudo_counts = np.r_[9 + len(likelihood) / 10, bump(_CENTRES[1:], 3.0)]
-    return mixture_weights(likelihood @ _COMPONENTS.T, pseudo_counts) @ _COMPONENTS
+    by_component = likelihood @ _COMPONENTS.T
+
+    def fit(spike: np.ndarray) -> tuple[float, np.ndarray]:
+        by_component[:, 0] = likelihood @ spike
+        weights = mixture_weights(by_component, pseudo_counts)
+        log_posterior = np.log(by_component @ weights).sum() + pseudo_counts[0] * np.log(weights[0])
+        return log_posterior, weights[0] * spike + weights[1:] @ _COMPONENTS[1:]
+
+    return max(map(fit, [_COMPONENTS[0], *(_WIDER_SPIKES if leaky else ())]), key=itemgetter(0))[1]
 
 
 def locate(likelihood: np.ndarray) -> tuple[float, float]:

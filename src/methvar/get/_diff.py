@@ -24,6 +24,8 @@ def diff(
 ) -> pd.DataFrame:
     """Return one row per group, test and feature, the best first within each group and test.
 
+    Features that no cell of a comparison covers have no rows in it.
+
     Parameters
     ----------
     adata
@@ -47,8 +49,8 @@ def diff(
         Group minus reference on the logit scale, and its sign as ``"higher"`` or ``"lower"``.
     ``prob``, ``significant``, ``tested``
         The probability of a difference beyond the tolerance, and the call. Features with too few cells are not tested,
-        nor is gamma where the mean differs. For Fisher's test ``prob`` is one minus the adjusted p-value, and
-        ``pvalue`` is added.
+        nor is variability where a side's cells have one site each, nor gamma where the mean differs. For Fisher's test
+        ``prob`` is one minus the adjusted p-value, and ``pvalue`` is added.
     ``estimate_group``, ``estimate_reference``
         Each side's value of the tested parameter.
     ``rate_group``, ``rate_reference``, ``n_cells_group``, ``n_cells_reference``
@@ -128,16 +130,22 @@ def diff_rows(
     groups, tests = pd.Index(list(result["groups"])), pd.Index(list(result["tests"]))
     pairs = [(g, t) for g in _positions("group", group, groups) for t in _positions("test", test, tests)]
     effect, prob, calls = matrices["effect"], matrices["prob"], matrices["significant"]
-    doubt = matrices["pvalue"][..., None] if "pvalue" in matrices else -prob
-    j = np.concatenate([np.lexsort((-np.abs(effect[:, g, t]), doubt[:, g, t], ~calls[:, g, t])) for g, t in pairs])
-    g, t = np.repeat(pairs, adata.n_vars, axis=0).T
-    effect, prob = effect[j, g, t].astype(float), prob[j, g, t]
+    covered = {g: np.flatnonzero(matrices["cells"][:, g].any(axis=1)) for g in {g for g, _ in pairs}}
+
+    def ranked(g: int, t: int) -> np.ndarray:
+        j = covered[g]
+        doubt = matrices["pvalue"][j, g] if "pvalue" in matrices else -prob[j, g, t]
+        return j[np.lexsort((-np.abs(effect[j, g, t]), doubt, ~calls[j, g, t]))]
+
+    j, lengths = np.concatenate([ranked(g, t) for g, t in pairs]), [len(covered[g]) for g, _ in pairs]
+    g, t = np.repeat(pairs, lengths, axis=0).T
+    effect, prob = effect[j, g, t].astype(float), prob[j, g, t].astype(float)
     table = {
         "position": j,
         "group": groups[g],
         "reference": result["params"]["reference"],
         "test": tests[t],
-        "rank": np.tile(np.arange(1, adata.n_vars + 1), len(pairs)),
+        "rank": np.concatenate([np.arange(1, length + 1) for length in lengths]),
         "effect": effect,
         "direction": pd.Categorical.from_codes(np.where(np.isnan(effect), -1, effect > 0), ["lower", "higher"]),
         "prob": prob,
@@ -165,4 +173,4 @@ def _positions(argument: str, wanted: str | Sequence[str] | None, known: pd.Inde
     names = list(known) if wanted is None else [str(name) for name in np.atleast_1d(wanted)]
     for name in names or [None]:
         check_choice(argument, name, known)
-    return [known.get_loc(name) for name in names]
+    return [known.get_loc(name) for name in dict.fromkeys(names)]

@@ -11,7 +11,7 @@ from pandas.api.types import is_list_like
 from .._checks import listing
 from .._data import labels
 from .._logging import logger, warn
-from ..core.diff_plan import Unit, plan, side_parts, side_sizes
+from ..core.diff_plan import Parts, Unit, plan, side_parts, side_sizes
 
 MAX_GROUPS = 500
 
@@ -22,8 +22,9 @@ class Comparisons:
 
     groups: list[str]
     reference: str
-    parts: np.ndarray
-    """Codes the cells by group, donor and batch together; -1 for those that take no part."""
+    parts: Parts
+    sides: np.ndarray
+    """Groups x sides x parts: which parts are compared, or would be if the group could be tested."""
     units: list[list[Unit]]
     """Empty for a group that cannot be tested."""
     mirrored: bool
@@ -31,7 +32,7 @@ class Comparisons:
 
     def members(self, index: int, side: int) -> np.ndarray:
         """Flag the cells on one side of a comparison."""
-        return np.isin(self.parts, side_parts(self.units[index], side) if self.units[index] else [])
+        return np.isin(self.parts.of_cell, side_parts(self.units[index], side) if self.units[index] else [])
 
 
 def comparisons(
@@ -55,11 +56,12 @@ def comparisons(
     used = ~named.isna() if reference == "rest" else named.isin([*chosen, reference])
     codes = np.column_stack([named.codes, *(_codes(adata, name, key, used) for name, key in keys.items())])
     distinct, inverse, sizes = np.unique(codes[used], axis=0, return_inverse=True, return_counts=True)
-    parts = np.full(adata.n_obs, -1)
-    parts[used] = inverse.ravel()
+    parts = Parts(np.full(adata.n_obs, -1), distinct[:, 0], sizes)
+    parts.of_cell[used] = inverse.ravel()
 
     names, planned, problems = named.categories.to_numpy(object)[distinct[:, 0]], [], []
-    for group in chosen:
+    sides = np.zeros((len(chosen), 2, len(sizes)), bool)
+    for group, flags in zip(chosen, sides, strict=True):
         side = np.where(names == group, 0, np.where((names == reference) | (reference == "rest"), 1, -1))
         units = plan(side, distinct[:, 1], distinct[:, 2], sizes)
         problem = _problem(units, side, sizes, (group, reference), keys, min_cells)
@@ -68,11 +70,14 @@ def comparisons(
         elif left := sizes[side >= 0].sum() - side_sizes(units).sum():
             logger.info("%s: %d cells lie in donors or batches with nothing to compare them with", group, left)
         planned.append([] if problem else units)
+        for index in range(2):
+            flags[index, side == index if problem else side_parts(units, index)] = True
     if problems and (groups is not None or len(problems) == len(chosen)):
         raise ValueError(" ".join(problems[:2]))
     for problem in problems:
         warn(f"{problem} Its features are reported as not tested.")
-    return Comparisons(chosen, reference, parts, planned, reference == "rest" and len(chosen) == len(set(names)) == 2)
+    mirrored = reference == "rest" and len(chosen) == len(set(names)) == 2
+    return Comparisons(chosen, reference, parts, sides, planned, mirrored)
 
 
 def _chosen(named: pd.Categorical, groupby: str, groups: str | Sequence[str] | None, reference: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Test for differences in mean methylation and in variability between groups of cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Literal
 
@@ -8,11 +8,12 @@ import numpy as np
 from anndata import AnnData
 from scipy.special import expit
 
-from .._checks import check_between, check_choice, check_integer, listing
+from .._checks import check_between, check_choice, check_integer, check_unused, listing
 from .._data import (
     CellOffset,
     Data,
     Mask,
+    column,
     feature_mask,
     get_counts,
     get_offsets,
@@ -25,7 +26,8 @@ from .._data import (
 )
 from .._logging import timed, warn
 from ..core.diff import Options, Outcome, fisher, joint, scmet
-from ..core.diff_plan import TESTS, Source
+from ..core.diff_plan import TESTS
+from ..core.diff_source import Source
 from ..core.problem import Priors
 from ._comparisons import Comparisons, comparisons
 from ._design import Columns, as_list, build_design, check_design
@@ -67,13 +69,14 @@ def diff(
     Parameters
     ----------
     adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy.
+        Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy. MeRIP-seq counts are refused.
     groupby
         The ``obs`` column of groups. Cells without a label are left out.
     groups
         The groups to test; by default, or with ``"all"``, every one.
     reference
-        The group to compare each with, or ``"rest"`` for all other labelled cells.
+        The group to compare each with, or ``"rest"`` for all other labelled cells. The rest's mean is that of its cells
+        together, and its variability that within its groups.
     method
         ``"joint"`` learns from all features how often, and by how much, they differ. ``"scmet"`` is the rule of
         Kapourani et al. (2021), and ``"fisher"`` an exact test of the mean on counts summed over cells. Those two make
@@ -87,11 +90,11 @@ def diff(
         The smallest difference in logit mean that counts. By default log 2, or log 1.5 for non-CG contexts and for
         Fisher's test.
     epsilon_tolerance, gamma_tolerance
-        The same for residual overdispersion and for logit overdispersion. By default log 1.5.
+        The same for residual overdispersion and for logit overdispersion. By default log 1.5. Not for Fisher's test.
     min_cells
         Test only features that are covered in this many cells on each side.
     covariates, dispersion_covariates, trend_key, n_basis, priors
-        As in :func:`fit`, for each side.
+        As in :func:`fit`, for each side. Not for Fisher's test.
     cell_offset
         Work net of each cell's global level, and so of any genome-wide shift of the mean: True estimates it, and a name
         takes it from an ``obs`` column of rates. The default is True for non-CG contexts.
@@ -129,6 +132,19 @@ def diff(
     """
     data, adata = adata, modality(adata, mod)
     check_choice("method", method, METHODS)
+    _check_not_merip(adata)
+    if method == "fisher":
+        check_unused(
+            diff,
+            "with `method='fisher'`, which fits no model and tests only the mean",
+            epsilon_tolerance=epsilon_tolerance,
+            gamma_tolerance=gamma_tolerance,
+            covariates=covariates,
+            dispersion_covariates=dispersion_covariates,
+            trend_key=trend_key,
+            n_basis=n_basis,
+            priors=priors,
+        )
     check_between("efdr", efdr, 0, 1)
     check_integer("min_cells", min_cells)
     tolerances = _tolerances(adata, method, [mu_tolerance, epsilon_tolerance, gamma_tolerance])
@@ -141,8 +157,7 @@ def diff(
 
     with timed(f"Compared {len(planned.groups)} groups with {planned.reference!r} at {mask.sum():,} features"):
         offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=None)
-        source = Source(counts, planned.parts, offsets, np.flatnonzero(mask))
-        source.drop_unobserved()
+        source, cells = Source.observed(counts, planned.parts, offsets, mask, planned.sides)
         outcomes = [Outcome.blank(len(source.columns))] * len(planned.groups)
         if len(source.columns):
             design = build_design(adata, source.columns, covariates, dispersion_covariates, trend_key).design
@@ -157,9 +172,9 @@ def diff(
         columns = source.columns
         del source
 
-    varm = _matrices(outcomes, columns, adata.n_vars, method)
+    varm = _matrices(outcomes, columns, adata.n_vars, method) | {"cells": cells}
     if "context" not in adata.var and cell_offset is False:
-        means = varm["reference"][:, :, 0]
+        means = varm["reference"][columns, :, 0]
         warn_if_like_ch(means[np.isfinite(means)])
     params = {
         "groupby": groupby,
@@ -181,6 +196,15 @@ def diff(
     uns = record(params, groups=planned.groups, tests=TESTS[: varm["prob"].shape[2]], comparisons=table)
     varm = {f"{key_added}_{name}": values for name, values in varm.items()}
     return store(data, mod, copy=copy, varm=varm, uns={key_added: uns})
+
+
+def _check_not_merip(adata: AnnData) -> None:
+    if "context" in adata.var and "m6a" in {str(name).lower() for name in column(adata, "var", "context").unique()}:
+        raise ValueError(
+            "These are MeRIP-seq counts (`var['context']` is 'm6A'), which `tl.diff` cannot test: the share of IP "
+            "reads depends on how deeply each library was sequenced, which would be reported as a change in "
+            "methylation. Use a test for MeRIP-seq, or cluster the peaks with `methvar.tl.peak_clusters`."
+        )
 
 
 def _tolerances(adata: AnnData, method: str, given: list[float | None]) -> dict[str, float]:
@@ -215,24 +239,28 @@ def _check_tested(planned: Comparisons, outcomes: list[Outcome], min_cells: int,
 
 
 def _matrices(outcomes: list[Outcome], columns: np.ndarray, n_vars: int, method: str) -> dict[str, Any]:
-    def stacked(values: list[np.ndarray], dtype: type, blank: float = np.nan) -> np.ndarray:
-        result: np.ndarray = np.full((n_vars, len(values), *values[0].shape[1:]), blank, dtype)
+    def stacked(values: Iterable[np.ndarray], dtype: type, shape: tuple[int, ...]) -> np.ndarray:
+        # Zeros take no memory until they are written to, which those of unobserved features never are.
+        result: np.ndarray = np.zeros((n_vars, len(outcomes), *shape), dtype)
+        if dtype is not bool:
+            result.fill(np.nan)
         for index, part in enumerate(values):
             result[columns, index] = part
         return result
 
-    tests = slice(1 if method == "fisher" else None)
-    estimates = stacked([one.results.estimate[:, tests] for one in outcomes], np.float32)
-    # The mean and gamma are every other test; epsilon has no link.
-    estimates[:, :, ::2] = expit(estimates[:, :, ::2])
+    def estimates(one: Outcome, side: int) -> np.ndarray:
+        values = one.results.estimate[:, :n_tests, side]
+        # The mean and gamma are every other test; epsilon has no link.
+        return np.where(np.arange(n_tests) % 2, values, expit(values))
+
+    n_tests = 1 if method == "fisher" else len(TESTS)
     return {
-        "effect": stacked([one.results.effect[:, tests] for one in outcomes], np.float32),
-        "prob": stacked([one.results.prob[:, tests] for one in outcomes], np.float64),
-        "significant": stacked([one.significant[:, tests] for one in outcomes], bool, False),
-        "group": estimates[..., 0].copy(),
-        "reference": estimates[..., 1].copy(),
-        "cells": stacked([one.cells for one in outcomes], np.int32, 0),
-        "pvalue": stacked([one.pvalue for one in outcomes], np.float64) if method == "fisher" else None,
+        "effect": stacked((one.results.effect[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
+        "prob": stacked((one.results.prob[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
+        "significant": stacked((one.significant[:, :n_tests] for one in outcomes), bool, (n_tests,)),
+        "group": stacked((estimates(one, 0) for one in outcomes), np.float32, (n_tests,)),
+        "reference": stacked((estimates(one, 1) for one in outcomes), np.float32, (n_tests,)),
+        "pvalue": stacked((one.pvalue for one in outcomes), np.float64, ()) if method == "fisher" else None,
     }
 
 

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from .. import pl
 from .._data import labels
 from ..pl._common import axes, palette
+from ..pl._marks import points
+from ..pl._text import set_title, write
 
 
 def summary_figure(adata: AnnData, groupby: str | None, path: Path) -> None:
@@ -35,13 +37,12 @@ def summary_figure(adata: AnnData, groupby: str | None, path: Path) -> None:
 
 def _umap(adata: AnnData, *, color: str, ax: Axes) -> Axes:
     groups = labels(adata, "obs", color, argument="--groupby", allow_missing=True)
-    size = np.clip(10_000 / adata.n_obs, 1, 25)
-    for code, (name, shade) in enumerate(zip(groups.categories, palette(len(groups.categories)), strict=True)):
-        x, y = adata.obsm["X_umap"][groups.codes == code].T
-        axes(ax).scatter(x, y, s=size, color=shade, linewidths=0)
-        box = {"facecolor": "white", "edgecolor": shade, "alpha": 0.8, "pad": 1.5}
-        if np.isfinite(x).any():
-            ax.text(np.nanmedian(x), np.nanmedian(y), name, ha="center", fontsize=8, bbox=box, parse_math=False)
+    (x, y), colors = adata.obsm["X_umap"][:, :2].T, palette(len(groups.categories))
+    points(axes(ax), x, y, groups.codes, colors, largest=25)
+    for code, (name, shade) in enumerate(zip(groups.categories, colors, strict=True)):
+        if (placed := (groups.codes == code) & np.isfinite(x)).any():
+            box = {"facecolor": "white", "edgecolor": shade, "alpha": 0.8, "pad": 1.5}
+            write(ax.text(np.median(x[placed]), np.median(y[placed]), "", ha="center", fontsize=8, bbox=box), name)
     ax.set(xlabel="UMAP 1", ylabel="UMAP 2", xticks=[], yticks=[])
-    ax.set_title("Leiden clusters" if color == "leiden" else color, fontsize=10, parse_math=False)
+    set_title(ax, "Leiden clusters" if color == "leiden" else color, fontsize=10)
     return ax

@@ -1,4 +1,4 @@
-"""The embedding against MOFA and PCA on the same features."""
+"""The embedding against MOFA and PCA on the same features, and its default choice of features against a fixed cut."""
 
 import contextlib
 import importlib.util
@@ -12,6 +12,8 @@ import igraph
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from anndata import AnnData
+from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
@@ -41,8 +43,8 @@ def mofa(adata, *, spike_and_slab):
     return model.model.nodes["Z"].getExpectation()
 
 
-def embed(adata):
-    mv.tl.embed(adata)
+def embed(adata, **options):
+    mv.tl.embed(adata, **options)
     return adata.obsm["X_methvar"]
 
 
@@ -62,11 +64,40 @@ def largest_shallow_share(scores, depth):
     return (depth < depth.quantile(0.2)).groupby(clusters).mean().max()
 
 
-def angermueller(folder):
-    table = folder / "region_counts.tsv.gz"
-    adata = mv.io.read_table(table, feature="region", cell="cell", mc="met", cov="total")
-    adata.obs["culture"] = pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0)["culture"]
+def neighbour_purity(scores, labels):
+    """Return the share of a cell's ten nearest neighbours that have its label."""
+    cell, neighbour = kneighbors_graph(scores, 10).nonzero()
+    return np.mean(np.asarray(labels)[cell] == np.asarray(labels)[neighbour])
+
+
+def real_cells(name):
+    """Read a data set from the folder that METHVAR_TEST_DATA names, or return None."""
+    folder = Path(os.environ.get("METHVAR_TEST_DATA", ""), name)
+    if not folder.is_dir():
+        return None
+    adata = mv.io.read_table(folder / "region_counts.tsv.gz", feature="region", cell="cell", mc="met", cov="total")
+    adata.obs = adata.obs.join(pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0))
     return adata
+
+
+def dense_layers(adata):
+    return {name: sparse.csr_array(adata.layers[name]).toarray() for name in ("mc", "cov")}
+
+
+def thinned(adata, share):
+    kept = np.random.default_rng(0).random(adata.shape) < share
+    return AnnData(obs=adata.obs, layers={name: values * kept for name, values in dense_layers(adata).items()})
+
+
+def among_noise(adata, copies):
+    """Add copies of every feature, each with its cells shuffled."""
+    rng = np.random.default_rng(0)
+    orders = [rng.random(adata.shape).argsort(axis=0) for _ in range(copies)]
+    layers = {
+        name: np.hstack([values, *(np.take_along_axis(values, order, axis=0) for order in orders)])
+        for name, values in dense_layers(adata).items()
+    }
+    return AnnData(obs=adata.obs, layers=layers)
 
 
 def best_features(adata, min_cov=3):
@@ -80,13 +111,40 @@ def data_sets(quick):
     yield "Smallwood", best_features(mv.datasets.smallwood()), "culture"
     for name in ("promoters", "active_enhancers"):
         yield f"Embryo {name.removeprefix('active_')}", best_features(mv.datasets.embryo(name)), "stage"
-    folder = Path(os.environ.get("METHVAR_TEST_DATA", ""), "scmt_angermueller2016")
-    if folder.is_dir():
+    if (cells := real_cells("scmt_angermueller2016")) is not None:
         for min_cov in (3, 1):
-            yield f"Angermueller, min_cov {min_cov}", best_features(angermueller(folder), min_cov), "culture"
+            yield f"Angermueller, min_cov {min_cov}", best_features(cells.copy(), min_cov), "culture"
     shape = (300, 1000) if quick else (800, 2000)
     for name, options, seed in [("strong", {"effect": 1.5}, 21), ("weak", {"effect": 1.0}, 22)]:
         yield f"Simulated, {name}", mv.datasets.simulate_cell_types(*shape, n_types=8, rng=seed, **options), "cell_type"
+
+
+def whole_data_sets(quick):
+    if (cortex := real_cells("snmc_cortex_luo2017")) is not None:
+        yield "Cortex", cortex.copy(), "subtype"
+        yield "Cortex, 30% of entries", thinned(cortex, 0.3), "subtype"
+        if not quick:
+            yield "Cortex, among noise", among_noise(cortex, 8), "subtype"
+    if (cells := real_cells("scmt_angermueller2016")) is not None:
+        yield "Angermueller", cells, "culture"
+    if not quick:
+        simulate = mv.datasets.simulate_cell_types
+        yield "120 markers", simulate(400, 80_000, n_types=6, marker_share=0.0015, effect=2, rng=23), "cell_type"
+        yield "3,000 weak markers", simulate(300, 30_000, n_types=8, marker_share=0.1, effect=0.6, rng=24), "cell_type"
+
+
+def feature_choices(quick):
+    """Yield a row for each way to place the cells after the README's steps."""
+    methods = {"default": embed, "best 2,000": lambda adata: embed(adata, n_top=2000), "PCA of all": pca}
+    for name, adata, label in whole_data_sets(quick):
+        mv.pp.filter(adata)
+        mv.tl.fit(adata)
+        mv.tl.hvf(adata, n_top=10)
+        for method_name, method in methods.items():
+            start = time.process_time()
+            scores = method(adata)
+            row = {"data": name, "cells": adata.n_obs, "features": adata.n_vars, "method": method_name}
+            yield row | {"cpu_s": time.process_time() - start, "purity": neighbour_purity(scores, adata.obs[label])}
 
 
 def main(out: Path, quick: bool = False):
@@ -107,7 +165,7 @@ def main(out: Path, quick: bool = False):
             if "depth" in adata.obs:
                 row["shallow_share"] = largest_shallow_share(scores, adata.obs["depth"])
             rows.append(row)
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame([*rows, *feature_choices(quick)])
     table.to_csv(out / "embedding.tsv", sep="\t", index=False, float_format="%.3g")
 
     ari = table.pivot_table("ari", "data", "method", sort=False)

@@ -21,7 +21,7 @@ def measure(n_cells, n_cpgs, s_gamma, seed):
     var, row = adata.var, {"cells": n_cells, "cpgs": n_cpgs, "s_gamma": s_gamma}
     for name in ("mu", "gamma", "epsilon"):
         error = var[name] - var[f"true_{name}"]
-        row[f"{name}_covered"] = np.mean(error.abs() < norm.ppf(0.95) * var[f"{name}_sd"])
+        row[f"{name}_covered"] = np.mean((error.abs() < norm.ppf(0.95) * var[f"{name}_sd"])[error.notna()])
         if name != "epsilon":
             row[f"{name}_error"] = error.pow(2).mean() ** 0.5
             row[f"{name}_error_mle"] = (var[f"mle_{name}"] - var[f"true_{name}"]).pow(2).mean() ** 0.5
@@ -31,13 +31,16 @@ def measure(n_cells, n_cpgs, s_gamma, seed):
 
 def main(out, quick=False):
     cells = (20, 100) if quick else (20, 25, 50, 100, 200, 400, 1000)
-    rows = [measure(*setting) for setting in product(cells, (8, 15, 50), (0.25, 0.6), range(1 if quick else 5))]
+    rows = [
+        measure(*setting) for setting in product(cells, (1, 2, 3, 8, 15, 50), (0.25, 0.6), range(1 if quick else 5))
+    ]
     table = pd.DataFrame(rows).groupby(["s_gamma", "cpgs", "cells"], as_index=False).mean()
     table["false_share"] = table.pop("false_calls") / table["calls"]
     table.round(4).to_csv(out / "estimation.tsv", sep="\t", index=False)
 
     figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
-    for color, (cpgs, part) in zip(("C0", "C1", "C2"), table.query("s_gamma == 0.25").groupby("cpgs"), strict=True):
+    drawn = table.query("s_gamma == 0.25 and cpgs >= 3").groupby("cpgs")
+    for color, (cpgs, part) in zip(("C3", "C0", "C1", "C2"), drawn, strict=True):
         for ax, name in zip(axes, ("mu", "gamma"), strict=False):
             ax.plot(part["cells"], part[f"{name}_error"], "o-", color=color, label=f"{cpgs} CpGs")
             ax.plot(part["cells"], part[f"{name}_error_mle"], "--", color=color)

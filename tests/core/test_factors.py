@@ -24,7 +24,7 @@ def test_recovers_a_low_rank_matrix_from_a_third_of_its_entries():
     weight = np.float32(rng.choice([0, 0, 0, 0, 0.2, 5], signal.shape))
     values = signal + rng.normal(size=signal.shape) / np.sqrt(np.maximum(weight, 0.1))
     entries = Entries(weight, np.float32(weight * values))
-    factors = fit_factors([entries], 6, rng)
+    factors = fit_factors([entries], [np.ones(400, np.float32)], 6, rng)
     scores, reliability = factors.place(factors.views[0].evidence(entries))
 
     error = scores @ factors.loadings[0].T - (signal - signal.mean(axis=0))

@@ -4,6 +4,7 @@ import warnings
 import anndata as ad
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from containers import FORMATS, LAYOUTS, as_mudata, from_counts, reloaded, with_layout
 from hypothesis import given
@@ -14,6 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import methvar as mv
+from methvar.core import relevance
+from methvar.tl import _embed
 
 simulate = mv.datasets.simulate_cell_types
 
@@ -26,8 +29,8 @@ def embedded(adata, **options):
     return mv.tl.embed(adata, copy=True, **options).obsm["X_methvar"]
 
 
-def share_of_like_neighbours(scores, labels):
-    cell, neighbour = kneighbors_graph(scores, 15).nonzero()
+def share_of_like_neighbours(scores, labels, n_neighbours=15):
+    cell, neighbour = kneighbors_graph(scores, n_neighbours).nonzero()
     return np.mean(np.asarray(labels)[cell] == np.asarray(labels)[neighbour])
 
 
@@ -136,6 +139,29 @@ def test_uses_the_best_ranked_features(small):
     np.testing.assert_array_equal(adata.varm["embed_loadings"].any(axis=1), adata.var["marker"] & (mc > 0) & (mc < cov))
 
 
+@pytest.mark.parametrize(("marker_share", "effect"), [(0.012, 2.0), (0.25, 0.5)], ids=["few markers", "weak markers"])
+def test_the_default_comes_near_the_better_of_few_and_all_features(marker_share, effect, monkeypatch):
+    adata = simulate(200, 12_000, n_types=6, marker_share=marker_share, effect=effect, rng=16)
+    mv.tl.fit(adata)
+    mv.tl.hvf(adata, n_top=10)
+    default, few = embedded(adata), embedded(adata, n_top=2000)
+    monkeypatch.setattr(relevance, "_BEST", adata.n_vars)  # so that all features count alike
+    default, *fixed = (share_of_like_neighbours(x, adata.obs["cell_type"]) for x in (default, few, embedded(adata)))
+    assert max(fixed) - min(fixed) > 0.3
+    assert default > max(fixed) - 0.03
+
+
+def test_without_a_ranking_the_most_variable_of_many_features_are_used(monkeypatch):
+    monkeypatch.setattr(_embed, "_MOST_FEATURES", 300)
+    adata = simulate(300, 3000, marker_share=0.03, effect=2, rng=17)
+    mv.tl.embed(adata)
+    used = adata.varm["embed_loadings"].any(axis=1)
+    assert used.sum() == 300
+    assert used[adata.var["marker"]].mean() > 0.6
+    mv.tl.embed(adata, mask_var=np.arange(3000) < 1000)
+    assert np.flatnonzero(adata.varm["embed_loadings"].any(axis=1)).tolist() == list(range(1000))
+
+
 @pytest.mark.parametrize("max_cells", [None, 70])
 def test_modalities_with_different_cells_embed_together(small, max_cells, tmp_path):
     first, second = small[:80, :300].copy(), small[:9:-1, 300:].copy()
@@ -177,6 +203,9 @@ def test_cells_without_counts_are_named(small):
         ({"n_comps": 0}, "n_comps"),
         ({"n_comps": 5, "mask_var": np.arange(600) < 4}, "4 features allow at most 4"),
         ({"key": "other"}, "tl.hvf"),
+        ({"key": "other", "mask_var": "marker"}, "`key` has no effect when `mask_var`"),
+        ({"n_top": 50, "mask_var": "marker"}, "`n_top` has no effect when a mask"),
+        ({"n_top": 2000}, "`n_top` has no effect before `methvar.tl.hvf`"),
         ({"batch_key": "plate"}, "no column 'plate'"),
         ({"mod": ["a"]}, "AnnData"),
         ({"key_added": "a/b"}, "cannot be saved"),
@@ -187,6 +216,36 @@ def test_bad_options_change_nothing(small, options, message):
     with pytest.raises(ValueError, match=message):
         mv.tl.embed(adata, **options)
     assert [*adata.obsm, *adata.varm, *adata.uns] == []
+
+
+def test_options_apply_to_the_modalities_that_can_use_them():
+    mdata = mv.datasets.simulate_rna(40, 100)
+    for option in ({"cell_offset": True}, {"key": "other"}):
+        with pytest.raises(ValueError, match="no effect on expression alone"):
+            mv.tl.embed(mdata, mod=["rna"], **option)
+    mdata["rna"].var["rna_rank"] = np.arange(100.0, 0, -1)
+    mv.tl.embed(mdata, mod=["met", "rna"], n_top=30, mask_var={"met": np.arange(100) < 50})
+    assert mdata.uns["embed"]["n_features"] == 80
+    assert not mdata["rna"].varm["embed_loadings"][:70].any()
+
+
+@pytest.mark.parametrize("options", [{}, {"cell_offset": True}, {"max_cells": 10}])
+@pytest.mark.parametrize("row", [[2] * 6, [1, 2, 3, 0, 4, 1]])
+def test_identical_cells_lie_together(row, options):
+    adata = from_counts(np.tile(row, (20, 1)), np.full((20, 6), 4))
+    mv.tl.embed(adata, **options)
+    np.testing.assert_allclose(np.ptp(adata.obsm["X_methvar"], axis=0), 0, atol=0.01)
+    assert np.all(adata.obs["embed_reliability"] > 0)
+    np.testing.assert_allclose(adata.uns["embed"]["variance_ratio"], 0, atol=0.01)
+
+
+def test_one_informative_feature_among_all_or_none_features_separates_cells():
+    cov, group = np.full((40, 30), 4), np.arange(40) % 2
+    mc = cov * (np.arange(30) % 2)
+    mc[:, 0] = 4 * group
+    scores = embedded(from_counts(mc, cov))
+    assert abs(np.corrcoef(scores[:, 0], group)[0, 1]) > 0.999
+    assert scores[:, 1:].std() < 0.01 * scores[:, 0].std()
 
 
 def test_refuses_data_that_cannot_be_embedded(small):
@@ -218,3 +277,13 @@ def test_separates_embryo_stages(data_dir):
     scores = embedded(adata)
     assert scores.shape == (15, 14)
     assert ari(scores, adata.obs["stage"]) == 1
+
+
+def test_neighbours_of_cortex_cells_share_their_subtype(data_dir):
+    folder = data_dir / "snmc_cortex_luo2017"
+    adata = mv.io.read_table(folder / "region_counts.tsv.gz", feature="region", cell="cell", mc="met", cov="total")
+    subtype = pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0)["subtype"][adata.obs_names]
+    mv.pp.filter(adata)
+    mv.tl.fit(adata)
+    mv.tl.hvf(adata)
+    assert share_of_like_neighbours(embedded(adata), subtype, 10) >= 0.955

@@ -10,27 +10,56 @@ from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
 from .counts import TILE_ENTRIES, Counts, Tile
+from .decision import ranks
 from .expression import Expression
 from .factors import Entries, Factors, fit_factors, joint_evidence
 from .offsets import Offsets
-from .summary import moments, summarise
+from .relevance import learn_relevance
+from .summary import Summary, moments, summarise, summarise_observed
 
 # Each feature's moment estimate of gamma is mixed with this many cells' worth of the average one.
 _GAMMA_PRIOR_CELLS = 20
 _CELL_PRIOR_ENTRIES = 20
+_BINS_OF_MEANS = 20
 
 
 class Source(Protocol):
     """One modality's chosen features, as weighted entries."""
 
-    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray]:
-        """Estimate each feature's mean and noise from these rising rows. Return their entries, and which features vary.
+    features: np.ndarray
 
+    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray, np.ndarray]:
+        """Estimate each feature's mean and noise from these rising rows.
+
+        Return their entries, which features vary, and the rank of each that does, from 1 for the most variable.
         From here on, features that do not vary are left out.
         """
 
     def stream(self) -> Iterator[tuple[slice, slice, Entries]]:
         """Yield the entries of all cells, piece by piece, with their rows and columns."""
+
+
+def _variation(summary: Summary) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return each feature's logit mean, its gamma, the number of cells that tell of gamma, and whether it varies."""
+    level, dispersion, cells = moments(summary)
+    hits, misses, sites = summary.totals()[:, :, 0]
+    # Cells with one site say nothing of gamma.
+    return level, expit(dispersion), np.minimum(cells, sites - cells), (cells > 1) & (hits > 0) & (misses > 0)
+
+
+def rough_ranking(counts: Counts, offsets: Offsets, mask: np.ndarray) -> np.ndarray:
+    """Return the features in `mask` that vary, the most variable first, from one pass over the counts."""
+    features, summary, _ = summarise_observed(counts, offsets=offsets)
+    level, gamma, known, varies = _variation(summary)
+    kept = varies & mask[features]
+    return features[kept][np.argsort(_rough_ranks(level[kept], gamma[kept], known[kept]))]
+
+
+def _rough_ranks(level: np.ndarray, gamma: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Rank first the features whose gamma is most surely above that of features with like means."""
+    bins = (ranks(level).astype(np.intp) - 1) * _BINS_OF_MEANS // max(len(level), 1)
+    typical = (np.bincount(bins, (known + 1) * gamma) / np.bincount(bins, known + 1).clip(1))[bins]
+    return ranks((gamma / typical - 1) * np.sqrt(known))
 
 
 @dataclass
@@ -41,21 +70,17 @@ class Methylation:
     offsets: Offsets
     features: np.ndarray
 
-    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray]:
+    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray, np.ndarray]:
         """See :class:`Source`."""
         mc, cov = np.empty((2, len(rows), len(self.features)), np.int32)
         for tile in self._tiles(rows):
             mc[tile.rows, tile.cols], cov[tile.rows, tile.cols] = tile.mc, tile.cov
         offsets = replace(self.offsets, cell=self.offsets.cell[rows], batch=self.offsets.batch[rows])
-        summary = summarise(Counts(mc, cov), offsets=offsets.select(self.features))
-        level, dispersion, cells = moments(summary)
-        hits, misses, sites = summary.totals()[:, :, 0]
-        varies = (cells > 1) & (hits > 0) & (misses > 0)
+        level, gamma, known, varies = _variation(summarise(Counts(mc, cov), offsets=offsets.select(self.features)))
         if not varies.all():
             mc, cov = mc.compress(varies, axis=1), cov.compress(varies, axis=1)
         self.features, self._level = self.features[varies], level[varies]
-        # Cells with one site say nothing of gamma.
-        gamma, known = expit(dispersion[varies]), np.minimum(cells, sites - cells)[varies]
+        gamma, known = gamma[varies], known[varies]
         average = gamma @ known / max(known.sum(), 1)
         self._gamma = np.divide(
             known * gamma + _GAMMA_PRIOR_CELLS * average, known + _GAMMA_PRIOR_CELLS, dtype=np.float32
@@ -67,7 +92,7 @@ class Methylation:
         for band in (slice(first, first + height) for first in range(0, len(rows), height)):
             tile = Tile(band, slice(None), mc[band], cov[band])
             entries.weight[band], entries.weighted[band] = self._entries(offsets, tile)
-        return entries, varies
+        return entries, varies, _rough_ranks(self._level, gamma, known)
 
     def stream(self) -> Iterator[tuple[slice, slice, Entries]]:
         """See :class:`Source`."""
@@ -97,8 +122,8 @@ class Genes:
     batch: np.ndarray
     features: np.ndarray
 
-    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray]:
-        """See :class:`Source`."""
+    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray, np.ndarray]:
+        """See :class:`Source`. Genes rank alike."""
         values = self.expression.load(rows, self.features).values()
         # Each batch borrows a little of the overall mean, in case the sample has few of its cells.
         members = np.float32(self.batch[rows] == np.arange(self.batch.max() + 1)[:, None]) + np.float32(0.1 / len(rows))
@@ -106,7 +131,7 @@ class Genes:
         varies = (values != values[:1]).any(axis=0)
         self.features, self._means, values = self.features[varies], means[:, varies], values[:, varies]
         self._precision = 1 / np.mean((values - self._means[self.batch[rows]]) ** 2, axis=0)
-        return self._entries(rows, values), varies
+        return self._entries(rows, values), varies, np.ones(varies.sum())
 
     def stream(self) -> Iterator[tuple[slice, slice, Entries]]:
         """See :class:`Source`."""
@@ -152,8 +177,8 @@ def embed_cells(
 ) -> Embedding:
     """Learn `n_comps` factors on the cells at the rising positions `sample`, and place all `n_cells` cells."""
     with _blas().limit(limits=1, user_api="blas"):
-        learned, varying = zip(*(_learn(view, sample) for view in views), strict=True)
-        factors = fit_factors(learned, n_comps, rng)
+        learned, varying, relevance = zip(*(_learn(view, sample, n_comps, rng) for view in views), strict=True)
+        factors = fit_factors(learned, relevance, n_comps, rng)
         if len(sample) == n_cells:
             placed = [factors.place(joint_evidence(factors.views, learned))]
         else:
@@ -163,7 +188,8 @@ def embed_cells(
     all_loadings = [np.zeros((len(varies), n_comps), np.float32) for varies in varying]
     for target, varies, values in zip(all_loadings, varying, factors.loadings, strict=True):
         target[varies] = values
-    explained, total = factors.explained, factors.total
+    # Identical cells leave nothing to explain.
+    explained, total = factors.explained, factors.total.clip(np.finfo(np.float32).tiny)
     return Embedding(scores, reliability, all_loadings, explained.sum(axis=0) / total.sum(), explained / total[:, None])
 
 
@@ -193,10 +219,15 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _learn(view: View, sample: np.ndarray) -> tuple[Entries, np.ndarray]:
-    """Return a view's entries with one row per sampled cell, whether the view has that cell or not."""
+def _learn(
+    view: View, sample: np.ndarray, n_comps: int, rng: np.random.Generator
+) -> tuple[Entries, np.ndarray, np.ndarray]:
+    """Return a view's entries, which features vary, and their relevance.
+
+    The entries have one row per sampled cell, whether the view has that cell or not.
+    """
     rows = np.flatnonzero(np.isin(view.cells, sample))
-    entries, varies = view.source.learn(rows)
+    entries, varies, rank = view.source.learn(rows)
     if not varies.any():
         raise ValueError(
             f"No chosen feature of {view.name} varies over two cells or more. Check the counts and `mask_var`."
@@ -204,9 +235,10 @@ def _learn(view: View, sample: np.ndarray) -> tuple[Entries, np.ndarray]:
     trust = _trust(*entries.squares_and_counts(axis=1))
     for values in entries:
         values *= trust
+    relevance = learn_relevance(entries, rank, n_comps, rng)
     if np.array_equal(view.cells[rows], sample):
-        return entries, varies
+        return entries, varies, relevance
     aligned = np.zeros((2, len(sample), varies.sum()), np.float32)
     for target, values in zip(aligned, entries, strict=True):
         target[np.searchsorted(sample, view.cells[rows])] = values
-    return Entries(*aligned), varies
+    return Entries(*aligned), varies, relevance

@@ -27,6 +27,8 @@ _LEAST_SHARE = 0.1
 # The weights that entries come with count for this many cells in each feature's estimate of its noise.
 _NOISE_PRIOR_CELLS = 50.0
 _BAND = 128
+# Five of these cost one sweep. With fewer, the weakest components depend on the random start.
+_POWER_STEPS = 10
 
 
 class Entries(NamedTuple):
@@ -102,17 +104,24 @@ class Factors:
         that, up to twice the spread of well-covered cells.
         """
         mean, covariance = self.prior.given(evidence)
-        unknown = packed.trace(self.signal, covariance) / np.sum(self.signal * self.prior.covariance)
-        reliability, seen = np.clip(1 - unknown, 1e-3, 1), evidence.any(axis=0)
+        before = np.sum(self.signal * self.prior.covariance)  # zero if all cells are identical
+        determined = (before - packed.trace(self.signal, covariance)) / (before or 1)
+        reliability, seen = np.clip(determined, 1e-3, 1), evidence.any(axis=0)
         stretch = seen / np.maximum(reliability, np.sqrt(reliability) / 2)
         return (mean.T - self.centre) @ self.to_axes * stretch[:, None], reliability * seen
 
 
-def fit_factors(views: Sequence[Entries], n_comps: int, rng: np.random.Generator) -> Factors:
-    """Fit views of the same cells together. Every feature needs an observed entry."""
-    mean = _starting_scores(views, n_comps, rng)
+def fit_factors(
+    views: Sequence[Entries], relevance: Sequence[np.ndarray], n_comps: int, rng: np.random.Generator
+) -> Factors:
+    """Fit views of the same cells together. Every feature needs an observed entry.
+
+    For each view, `relevance` multiplies the prior variance of each feature's loadings.
+    """
+    mean = _starting_scores(views, relevance, n_comps, rng)
     covariance = np.tile(packed.pack(0.01 * np.eye(n_comps))[:, None], mean.shape[1])
-    prior, fits = _Normal(np.zeros(n_comps), np.eye(n_comps)), [_View(view, n_comps) for view in views]
+    prior = _Normal(np.zeros(n_comps), np.eye(n_comps))
+    fits = [_View(view, weights, n_comps) for view, weights in zip(views, relevance, strict=True)]
     places = np.zeros(mean.shape)
     for _ in progress(range(_MOST_SWEEPS), "Embedding"):
         mean = _kept_alive(mean, covariance)
@@ -150,11 +159,11 @@ def _principal_axes(
 class _View:
     """One view's entries, with the priors of its loadings and noise as they are learned."""
 
-    def __init__(self, entries: Entries, n_comps: int) -> None:
+    def __init__(self, entries: Entries, relevance: np.ndarray, n_comps: int) -> None:
         self.entries, self.total_weight = entries, entries.weight.sum(axis=0, dtype=float)
         self.squares, self.cells = entries.squares_and_counts(axis=0)
         self.precision = np.eye(n_comps) * n_comps * self.total_weight.sum() / self.cells.sum()
-        self.scale, self.noise_precision = np.ones((2, len(self.cells)), np.float32)
+        self.relevance, self.scale, self.noise_precision = relevance, 1 / relevance, np.ones_like(relevance)
 
     def update(self, moments: np.ndarray, size: int) -> Loadings:
         """Update the loadings, then their priors, from the packed second moments of 1 and the cells' scores."""
@@ -173,8 +182,10 @@ class _View:
         )
         # MacKay's form of the update has the same fixed point as the variational one, and reaches it sooner.
         length = np.einsum("kj,kj->j", np.float32(self.precision) @ mean[1:], mean[1:])
-        self.scale = (1 + determined.clip(0) / 2) / (1 + length / 2)
-        self.precision = np.linalg.inv(packed.unpack(second[size:] @ self.scale / len(self.scale)))
+        self.scale = (1 + determined.clip(0) / 2) / (self.relevance + length / 2)
+        # Features of low relevance mostly echo their prior, and at full weight would hold it where it started.
+        share = self.relevance / self.relevance.sum()
+        self.precision = np.linalg.inv(packed.unpack(second[size:] @ (self.scale * share)))
         return Loadings(mean, second, self.noise_precision)
 
     def metric(self, loadings: Loadings) -> np.ndarray:
@@ -183,13 +194,15 @@ class _View:
         return (loadings.mean[1:] * weight) @ loadings.mean[1:].T
 
 
-def _starting_scores(views: Sequence[Entries], n_comps: int, rng: np.random.Generator) -> np.ndarray:
-    """Return the leading singular vectors of the entries, with cells and features scaled to equal noise."""
-    by_feature = [1 / view.weight.sum(axis=0) for view in views]
+def _starting_scores(
+    views: Sequence[Entries], relevance: Sequence[np.ndarray], n_comps: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the leading singular vectors of the entries, with cells scaled to equal noise and features by relevance."""
+    by_feature = [weights / view.weight.sum(axis=0) for view, weights in zip(views, relevance, strict=True)]
     depth = np.sum([view.weight @ scale for view, scale in zip(views, by_feature, strict=True)], axis=0)
     by_cell = (depth + 0.05 * depth.mean())[:, None] ** -0.5
     image = rng.standard_normal((len(depth), min(n_comps + 10, len(depth))), np.float32)
-    for _ in range(5):
+    for _ in range(_POWER_STEPS):
         basis = linalg.qr(image, mode="economic", check_finite=False)[0]
         image = by_cell * sum(
             _product(_product((by_cell * basis).T, view.weighted) * scale, view.weighted.T).T

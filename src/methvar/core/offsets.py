@@ -67,8 +67,10 @@ def estimate_offsets(counts: Counts, *, cell: bool | np.ndarray = False, batch: 
     zero = Offsets.none(counts.shape)
     if isinstance(cell, np.ndarray):
         levels = cell
+    elif cell:
+        levels = _cell_levels(counts)
     else:
-        levels = _cell_levels(counts) if cell else zero.cell
+        levels = zero.cell
     known = np.isfinite(levels)
     centre = np.median(levels[known]) if known.any() else 0.0
     levels = np.clip(np.nan_to_num(levels - centre), -LIMIT, LIMIT)

@@ -1,13 +1,13 @@
 """Embed cells by weighted factor analysis."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._checks import check_integer, listing
+from .._checks import check_integer, check_unused, listing
 from .._data import (
     CellOffset,
     Data,
@@ -22,24 +22,26 @@ from .._data import (
     record,
     result_column,
     store,
-    stored,
     uses_cell_offset,
 )
 from .._logging import logger, timed, warn
-from ..core.embedding import Genes, Methylation, View, embed_cells
+from ..core.embedding import Genes, Methylation, View, embed_cells, rough_ranking
 from ..core.offsets import Offsets
 from ._expression import get_expression
 
 DEFAULT_COMPS, MAX_COMPS = 15, 100
 # The sample that the loadings are learned on takes 8 bytes an entry.
 _SAMPLE_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**26, 2000, 20_000
+# Few cells rank features poorly and make each one cheap, so the default takes more of them: as many as give this
+# many entries, within these bounds. Genes are measured in every cell, and fewer are enough.
+_DEFAULT_ENTRIES, _FEWEST_FEATURES, _MOST_FEATURES, _DEFAULT_GENES = 2**25, 5000, 20_000, 2000
 
 
 def embed(
     adata: Data,
     *,
     n_comps: int | None = None,
-    n_top: int = 2000,
+    n_top: int | None = None,
     mask_var: "Mask | Mapping[str, Mask]" = None,
     cell_offset: CellOffset = None,
     batch_key: str | None = None,
@@ -62,7 +64,8 @@ def embed(
     n_comps
         The number of components, up to 100. By default 15, or fewer if there are too few cells or features for that.
     n_top
-        Use this many of the features that :func:`methvar.tl.hvf` ranks best. Without a ranking, all are used.
+        Use this many of the features that :func:`methvar.tl.hvf` ranks best. By default 20,000, falling to 5,000 for
+        many cells. Without a ranking, all features are used, or that many by a rough ranking if there are more.
     mask_var
         The features to use instead, as booleans or a ``var`` column. For several modalities, a column that all have,
         or a mapping from some of their names to masks.
@@ -109,23 +112,33 @@ def embed(
     parts = {name: modality(data, name) for name in names}
     if not parts:
         raise ValueError("`mod` is an empty list. Name the modalities to embed.")
-    check_integer("n_top", n_top)
+    if n_top is not None:
+        check_integer("n_top", n_top)
     masks = mask_var if isinstance(mask_var, Mapping) else dict.fromkeys(parts, mask_var)
     if unknown := [name for name in masks if name not in parts]:
         raise ValueError(f"`mask_var` names {listing(unknown)}, which `mod` does not.")
     is_rna = {name: joint and not {"mc", "cov"} & set(part.layers) for name, part in parts.items()}
-    features = {name: _features(part, masks.get(name), n_top, key, is_rna[name]) for name, part in parts.items()}
+    if all(is_rna.values()):
+        check_unused(embed, "on expression alone", cell_offset=cell_offset, key=key)
+    choices = {name: _choice(part, masks.get(name), key, is_rna[name]) for name, part in parts.items()}
+    if not any(choice.ranked and not is_rna[name] for name, choice in choices.items()):
+        check_unused(embed, "when `mask_var` chooses the features", key=key)
+    if not any(choice.ranked for choice in choices.values()):
+        masked = any(choice.masked for choice in choices.values())
+        reason = "when a mask chooses the features" if masked else "before `methvar.tl.hvf` has ranked the features"
+        check_unused(embed, reason, n_top=n_top)
     cell_names = data.obs_names if joint else parts[mod].obs_names
     cells = _aligned(cell_names, parts) if joint else {mod: np.arange(len(cell_names))}
 
+    views = [
+        _view(name, part, cells[name], choices[name], n_top, is_rna[name], cell_offset, batch_key)
+        for name, part in parts.items()
+    ]
+    features = {name: view.source.features for name, view in zip(parts, views, strict=True)}
     n_features, generator = sum(map(len, features.values())), np.random.default_rng(rng)
     sample = _sample(np.unique(np.concatenate(list(cells.values()))), n_features, max_cells, generator)
     n_comps = _components(n_comps, len(sample), n_features)
     with timed(f"Embedded {len(cell_names):,} cells on {n_features:,} features"):
-        views = []
-        for name, part in parts.items():
-            source = _source(part, features[name], is_rna[name], cell_offset, batch_key)
-            views.append(View(f"modality {name!r}" if name else "the data", source, cells[name]))
         logger.info(
             f"Holding {len(sample):,} of {len(cell_names):,} cells in memory to learn the loadings "
             f"({8e-6 * len(sample) * n_features:,.0f} MB)"
@@ -170,16 +183,25 @@ def embed(
     return data if copy else None
 
 
-def _features(adata: AnnData, mask_var: Mask, n_top: int, key: str, is_rna: bool) -> np.ndarray:
+class _Choice(NamedTuple):
+    """The features that a modality offers: best first if `ranked`, else as booleans."""
+
+    features: np.ndarray
+    ranked: bool
+    masked: bool
+
+
+def _choice(adata: AnnData, mask_var: Mask, key: str, is_rna: bool) -> _Choice:
     rank_column = "rna_rank" if is_rna else result_column("hvf_rank", key, "hvf")
     if is_rna and mask_var is None and "highly_variable" in adata.var:
         mask_var = "highly_variable"
-    if mask_var is not None or rank_column not in adata.var:
-        if mask_var is None and key != "hvf" and not is_rna:
-            stored(adata, key, step="tl.hvf")
-        return np.flatnonzero(feature_mask(adata, mask_var))
-    rank = column(adata, "var", rank_column).to_numpy(float)
-    return np.sort(np.argsort(rank)[: min(n_top, np.isfinite(rank).sum())])
+    if mask_var is None and rank_column in adata.var:
+        rank = column(adata, "var", rank_column).to_numpy(float)
+        ranked = np.flatnonzero(np.isfinite(rank))
+        return _Choice(ranked[np.argsort(rank[ranked])], ranked=True, masked=False)
+    if mask_var is None and key != "hvf" and not is_rna:
+        raise ValueError(f"`key={key!r}` names no ranking. Call `methvar.tl.hvf(key_added={key!r})` first.")
+    return _Choice(feature_mask(adata, mask_var), ranked=False, masked=mask_var is not None)
 
 
 def _aligned(cell_names: pd.Index, parts: Mapping[str, AnnData]) -> dict[str | None, np.ndarray]:
@@ -220,14 +242,33 @@ def _components(n_comps: int | None, n_cells: int, n_features: int) -> int:
     return int(n_comps)
 
 
-def _source(
-    adata: AnnData, features: np.ndarray, is_rna: bool, cell_offset: CellOffset, batch_key: str | None
-) -> Genes | Methylation:
+def _view(
+    name: str | None,
+    adata: AnnData,
+    cells: np.ndarray,
+    choice: _Choice,
+    n_top: int | None,
+    is_rna: bool,
+    cell_offset: CellOffset,
+    batch_key: str | None,
+) -> View:
+    label = f"modality {name!r}" if name else "the data"
     if is_rna:
         batch = np.zeros(adata.n_obs, np.intp)
         if batch_key is not None:
             batch = labels(adata, "obs", batch_key, argument="batch_key").codes
-        return Genes(get_expression(adata), batch, features)
+        genes = (
+            np.sort(choice.features[: n_top or _DEFAULT_GENES]) if choice.ranked else np.flatnonzero(choice.features)
+        )
+        return View(label, Genes(get_expression(adata), batch, genes), cells)
     counts = get_counts(adata)
-    offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key)
-    return Methylation(counts, offsets or Offsets.none(counts.shape), features)
+    offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key) or Offsets.none(counts.shape)
+    most = int(np.clip(_DEFAULT_ENTRIES // adata.n_obs, _FEWEST_FEATURES, _MOST_FEATURES))
+    if choice.ranked:
+        features = choice.features[: n_top or most]
+    elif choice.features.sum() <= most:
+        features = np.flatnonzero(choice.features)
+    else:
+        # This pass also leaves out the empty features, which would otherwise take room in the sample.
+        features = rough_ranking(counts, offsets, choice.features)[: None if choice.masked else most]
+    return View(label, Methylation(counts, offsets, np.sort(features)), cells)

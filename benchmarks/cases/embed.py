@@ -4,7 +4,7 @@ import importlib.util
 
 import numpy as np
 from anndata import AnnData
-from scipy import optimize, stats
+from scipy import optimize, sparse, stats
 
 import methvar as mv
 
@@ -51,6 +51,18 @@ def embed_atlas(size, folder):
     layers = {name: np.concatenate([values] * repeats) for name, values in layers.items()}
     adata = AnnData(shape=layers["mc"].shape, layers=layers)
     return Job(described(adata.shape) + (", lazy" if size == "large" else ""), lambda: mv.tl.embed(adata))
+
+
+@case("tl.embed, mostly empty windows")
+def embed_windows(size, folder):
+    observed = cell_types(200, 2000)
+    spacing = {"small": 50, "usual": 500, "large": 2500}[size]
+    layers = {}
+    for name in ("mc", "cov"):
+        layer = sparse.csr_matrix(observed.layers[name])
+        layers[name] = sparse.csr_matrix((layer.data, layer.indices * spacing, layer.indptr), (200, 2000 * spacing))
+    adata = AnnData(shape=layers["mc"].shape, layers=layers)
+    return Job(described(adata.shape), lambda: mv.tl.embed(adata))
 
 
 @case("tl.rna_variability")

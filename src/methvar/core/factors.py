@@ -197,7 +197,7 @@ class _View:
 def _starting_scores(
     views: Sequence[Entries], relevance: Sequence[np.ndarray], n_comps: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return the leading singular vectors of the entries, with cells scaled to equal noise and features by relevance."""
+    """Return the leading singular vectors of the entries, scaled to equal noise and then by relevance."""
     by_feature = [weights / view.weight.sum(axis=0) for view, weights in zip(views, relevance, strict=True)]
     depth = np.sum([view.weight @ scale for view, scale in zip(views, by_feature, strict=True)], axis=0)
     by_cell = (depth + 0.05 * depth.mean())[:, None] ** -0.5

@@ -21,7 +21,7 @@ _TINY = np.float32(1e-20)
 
 
 def learn_relevance(entries: Entries, rank: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:
-    """Return, for each feature, the signal per feature in its tier of `rank` against that in the first tier, up to 1."""
+    """Return, for each feature, the mean signal in its tier of `rank` against that in the first tier, up to 1."""
     tier = np.ceil(np.log2(np.maximum(rank / _BEST, 1))).astype(np.intp)
     step = -(-len(entries.weight) // _PILOT_CELLS)
     entries = Entries(*(values[::step] for values in entries))

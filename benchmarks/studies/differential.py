@@ -1,12 +1,16 @@
 """Power and the share of false calls of the differential tests: by method, cells and effect, and under confounding."""
 
+import os
 from itertools import product
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import methvar as mv
+from methvar.core.diff_plan import TESTS
+from methvar.datasets._simulate_groups import many_groups
 
 METHODS = {"joint": "#0072b2", "scmet": "#d55e00", "fisher": "#777777"}
 ODDS_RATIOS = (2, 3, 5)
@@ -20,6 +24,15 @@ SCENARIOS = {
     "4 paired donors": DONORS | {"paired": True, "donor_level_sd": 1},
 }
 DONOR_NULL = {"n_cells": 150, "n_donors": 3, "donor_level_sd": 1, "changed": 0}
+THIN = {"1 CpG": 1, "2 CpGs": 2, "3 CpGs": 3, "2 and 15 CpGs": (15, 2), "1 and 15 CpGs": (15, 1)}
+UNEQUAL = [300, 150, 80, 40, 10, 5, 2, 1]
+REST = {
+    "rest, means alone": [{"sizes": [150] * count, "changing": 0} for count in (4, 16)],
+    "rest, one group changes": [{"sizes": [150] * count, "changing": 1} for count in (3, 4, 8, 16)],
+    "rest, all groups change": [{"sizes": [150] * count} for count in (3, 4, 8, 16)],
+    "rest, unequal": [{"sizes": UNEQUAL}],
+    "rest, tiny groups": [{"sizes": [400] + [8] * 15, "changing": 1}],
+}
 
 
 def measure(setting, simulation, seeds, methods=METHODS, **options):
@@ -39,18 +52,57 @@ def measure(setting, simulation, seeds, methods=METHODS, **options):
                 yield about | {"method": method, "test": test} | counts
 
 
+def against_rest(setting, simulation, seeds):
+    """Yield the true and false calls of all groups against the rest, for each seed and test."""
+    sizes = simulation["sizes"]
+    cells = f"{len(sizes)} groups of " + " to ".join(map(str, sorted({min(sizes), max(sizes)})))
+    for seed in seeds:
+        adata, truth = many_groups(n_features=2000, rng=[2027, seed], **simulation)
+        chosen = np.flatnonzero(np.array(sizes) >= 3)
+        mv.tl.diff(adata, "group", groups=chosen)
+        truth, params = truth[:, chosen], adata.uns["diff"]["params"]
+        for index, test in enumerate(TESTS):
+            prob, called = (adata.varm[f"diff_{name}"][..., index] for name in ("prob", "significant"))
+            changed = np.isfinite(prob) & (np.abs(truth[..., index]) > params[f"{test}_tolerance"])
+            counts = {"changed": changed.sum(), "calls": called.sum(), "false": (called & ~changed).sum()}
+            yield {"setting": setting, "cells": cells, "method": "joint", "test": test} | counts
+
+
+def cortex(seeds):
+    """Yield the calls between two subtypes of real neurons, and between random, or deep and shallow, halves of one."""
+    folder = Path(os.environ.get("METHVAR_TEST_DATA", ""), "snmc_cortex_luo2017")
+    if not folder.exists():
+        return
+    adata = mv.io.read_table(folder / "region_counts.tsv.gz", feature="region", cell="cell", mc="met", cov="total")
+    adata.obs["subtype"] = pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0)["subtype"]
+    mv.pp.filter(adata)
+    pair, one = (adata[adata.obs["subtype"].isin(names)].copy() for names in (["mPv", "mSst-1"], ["mDL-2"]))
+    depth = np.ravel(one.layers["cov"].sum(axis=1))
+    runs = {
+        "cortex, true labels": [(pair, pair.obs["subtype"])],
+        "cortex, mDL-2 shuffled": [(one, np.random.default_rng(seed).permutation(one.n_obs) % 2) for seed in seeds],
+        "cortex, mDL-2 by depth": [(one, depth > np.median(depth))],
+    }
+    yield from labellings(runs, METHODS)
+
+
 def shuffles(name, adata, key, seeds, methods=METHODS):
     """Yield the calls under the true labels, and between random halves of each group."""
     parts = {f"{name}, true labels": [(adata, adata.obs[key])]}
     for group, members in adata.obs.groupby(key, observed=True).indices.items():
         halves = [np.random.default_rng(seed).permutation(len(members)) % 2 for seed in seeds]
         parts[f"{name}, {group} shuffled"] = [(adata[members].copy(), labels) for labels in halves]
+    yield from labellings(parts, methods)
+
+
+def labellings(parts, methods):
+    """Yield the calls under each setting's labellings. Under any but the true labels, all are false."""
     for (setting, runs), method in product(parts.items(), methods):
         for part, labels in runs:
             part.obs["labels"] = labels
             mv.tl.diff(part, "labels", method=method)
             calls = part.varm["diff_significant"][:, 0].sum()
-            false = calls if "shuffled" in setting else np.nan
+            false = np.nan if "true labels" in setting else calls
             yield {"setting": setting, "method": method, "test": "all", "calls": calls, "false": false}
 
 
@@ -68,6 +120,12 @@ def rows(quick):
     for name, simulation in SCENARIOS.items():
         yield from measure(name, simulation, seeds)
     yield from measure("no change, 3 v 3 donors", DONOR_NULL, range(2 if quick else 40), ["joint"])
+    for name, cpgs in THIN.items():
+        yield from measure(name, {"n_cells": 400, "n_cpgs": cpgs}, seeds, ["joint"])
+    for name, simulations in REST.items():
+        for simulation in simulations:
+            yield from against_rest(name, simulation, seeds[:3])
+    yield from cortex(seeds)
     yield from shuffles("Smallwood", mv.datasets.smallwood(), "culture", seeds)
     yield from shuffles("embryo enhancers", mv.datasets.embryo("active_enhancers"), "stage", seeds)
     yield from shuffles("embryo promoters", mv.datasets.embryo("promoters"), "stage", seeds[:3], ["joint"])

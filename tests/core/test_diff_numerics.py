@@ -10,6 +10,7 @@ from methvar.core.diff_curves import NODES, Curves, Trend
 from methvar.core.diff_lattice import LAGS, POINTS, bump, difference, on_lattice
 from methvar.core.diff_plan import plan
 from methvar.core.diff_prior import Estimate, learn_prior, locate, probability_beyond, shift_posterior
+from methvar.core.diff_sum import summed
 from methvar.core.fisher import fisher_exact
 from methvar.core.problem import Design
 from methvar.core.summary import summarise
@@ -68,6 +69,26 @@ def test_difference_integrates_the_prior_on_the_weighted_mean(share):
     joint = np.outer(first, second) * np.exp(-0.5 * (share * POINTS[:, None] + (1 - share) * POINTS - 0.4) ** 2)
     expected = [np.trace(joint, offset) for offset in range(len(POINTS) - 1, -len(POINTS), -1)]
     np.testing.assert_allclose(difference(first, second, np.array([0.4]), 1.0, share)[0], expected)
+
+
+@pytest.mark.parametrize("centres", [[0.1, -0.3, 0.4], [-3, 0, 2.5]])
+def test_sum_of_gaussian_curves_is_their_product_even_where_they_conflict(centres):
+    scales = np.array([0.05, 0.5, 0.1])
+    parts = [gaussian_curves(9, 0.01), *map(gaussian_curves, centres, scales)]
+    found = summed(Curves(*map(np.array, zip(*parts, strict=True))), np.arange(1, 4), 0.6)
+    exact = stats.norm.logpdf(found.centre + found.scale * NODES[:, None], centres, scales).sum(axis=1)
+    np.testing.assert_allclose(found.values[0] - found.values[0, 4], exact - exact[4], atol=1e-6)
+    precision = np.sum(scales**-2) + 0.6**-2
+    assert (found.mean[0], found.scale[0]) == pytest.approx((centres @ scales**-2 / precision, precision**-0.5))
+
+
+def test_sum_of_skewed_curves_matches_the_sum_of_their_functions():
+    hits, size = np.array([1, 0, 4, 2, 0, 9]), 12
+    centre, scale = np.log((hits + 1) / (size - hits + 1)), np.full(6, 0.55)
+    values = stats.binom.logpmf(hits[:, None], size, expit(centre[:, None] + scale[:, None] * NODES))
+    found = summed(Curves(centre[:, None], scale[:, None], values[:, None], centre[:, None]), np.arange(6), 1.0)
+    exact = stats.binom.logpmf(hits, size, expit(found.centre + found.scale * NODES[:, None])).sum(axis=1)
+    np.testing.assert_allclose((found.values[0] - found.values[0, 4])[2:-2], (exact - exact[4])[2:-2], atol=0.1)
 
 
 def test_bulk_and_prior_are_recovered():

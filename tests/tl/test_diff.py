@@ -138,13 +138,6 @@ def test_one_odd_cell_is_not_a_difference():
     assert not adata.varm["diff_significant"].any()
 
 
-def test_single_sites_can_be_tested():
-    adata = mv.datasets.simulate_groups(150, 400, n_cpgs=1, odds_ratio=10)
-    mv.tl.diff(adata, "group", reference="A")
-    assert score(adata, "mu")[0] <= 0.08 < 0.7 < score(adata, "mu")[1]
-    assert not adata.varm["diff_significant"][:, :, 1:].any()
-
-
 @pytest.mark.parametrize("option", [{"trend_key": "class"}, {"dispersion_covariates": "class"}])
 def test_a_trend_per_class_absorbs_a_class_wide_change(option):
     parts = [mv.datasets.simulate_groups(200, 400, changed=0, trend_shift=shift) for shift in (0, 1.5)]
@@ -181,12 +174,13 @@ def test_fisher_matches_scipy_with_benjamini_hochberg(small):
     assert "diff_pvalue" not in adata.varm
 
 
-def test_rest_is_all_other_cells_and_two_groups_mirror(small):
+def test_two_groups_mirror(small):
     adata = small.copy()
     mv.tl.diff(adata, "group")
-    np.testing.assert_allclose(adata.varm["diff_prob"][:, 1], small.varm["diff_prob"][:, 0], atol=0.02)
-    np.testing.assert_allclose(adata.varm["diff_effect"][:, 0], -small.varm["diff_effect"][:, 0], atol=0.02)
-    np.testing.assert_allclose(adata.varm["diff_group"][:, 1], small.varm["diff_group"][:, 0], atol=1e-3)
+    mv.tl.diff(adata, "group", reference="A", key_added="b")
+    np.testing.assert_allclose(adata.varm["diff_prob"][:, 1], adata.varm["b_prob"][:, 0], atol=0.02)
+    np.testing.assert_allclose(adata.varm["diff_effect"][:, 0], -adata.varm["b_effect"][:, 0], atol=0.02)
+    np.testing.assert_allclose(adata.varm["diff_group"][:, 1], adata.varm["b_group"][:, 0], atol=1e-3)
 
 
 def test_tolerance_and_efdr_are_honoured(small):
@@ -205,8 +199,8 @@ def test_thinly_covered_and_masked_features_are_not_tested(small):
         adata.layers[layer][62:, 0] = adata.layers[layer][:, 1] = 0
     adata.var["pass_filter"] = False
     mv.tl.diff(adata, "group", reference="A", mask_var=np.arange(200) != 2)
-    rows = mv.get.diff(adata, test="mu").tail(3)
-    assert rows["feature"].tolist() == ["feature_0", "feature_1", "feature_2"]
+    rows = mv.get.diff(adata, test="mu").tail(2)
+    assert rows["feature"].tolist() == ["feature_0", "feature_2"]
     assert not rows[["tested", "significant"]].any(axis=None)
     assert rows["n_cells_reference"].iloc[0] == (adata.layers["cov"][:, 0][:60] > 0).sum()
     assert mv.get.diff_summary(adata).loc[0, "n_tested"] == 197
@@ -295,10 +289,23 @@ def test_unlabelled_cells_and_tiny_groups_are_left_out_with_a_warning(small):
         ("group", {"batch_key": "donor"}, "confounded"),
         ("group", {"method": "scmet", "replicate_key": "donor"}, "cannot allow for `replicate_key`"),
         ("group", {"method": "fisher", "cell_offset": True}, "cannot allow for `cell_offset`"),
+        *(
+            ("group", {"method": "fisher", name: value}, f"`{name}` has no effect with `method='fisher'`")
+            for name, value in {
+                "epsilon_tolerance": 1,
+                "gamma_tolerance": 1,
+                "covariates": "cpg_density",
+                "dispersion_covariates": ["cpg_density"],
+                "trend_key": "context",
+                "n_basis": 2,
+                "priors": {"s_mu": 2},
+            }.items()
+        ),
         ("group", {"method": "t-test"}, "`method`"),
         ("group", {"efdr": 5}, "`efdr`"),
         ("group", {"mu_tolerance": -1}, "`mu_tolerance`"),
         ("group", {"min_cells": 59}, "No feature is covered"),
+        ("type", {"min_cells": 59, "groups": "L2/3"}, "No feature is covered"),
     ],
 )
 def test_refusals_leave_the_results_alone(small, groupby, options, message):
@@ -308,6 +315,14 @@ def test_refusals_leave_the_results_alone(small, groupby, options, message):
     with pytest.raises(ValueError, match=message):
         mv.tl.diff(adata, groupby, **options)
     assert adata.uns["diff"]["params"]["groupby"] == "type"
+
+
+@pytest.mark.parametrize("method", ["joint", "scmet", "fisher"])
+def test_merip_counts_are_refused(method):
+    adata = mv.datasets.simulate_peaks(n_replicates=6)
+    adata.obs["genotype"] = ["WT", "KO"] * 3
+    with pytest.raises(ValueError, match="MeRIP-seq counts"):
+        mv.tl.diff(adata, "genotype", method=method)
 
 
 @pytest.mark.parametrize(("groups", "expected"), [("all", ["L2/3", "Pv", "Sst"]), ({"Pv"}, ["Pv"])])

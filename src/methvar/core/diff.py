@@ -13,7 +13,7 @@ from .._parallel import ordered_map
 from .decision import efdr_calls
 from .diff_groups import GroupCurves, Groups
 from .diff_joint import Cells, Joint
-from .diff_plan import TESTS, Results, Unit, shows_variability, well_covered
+from .diff_plan import TESTS, Results, Unit, pooled_at, shows_variability, well_covered
 from .diff_scmet import Fit, fit_groups
 from .diff_source import Source
 from .fisher import fisher_exact
@@ -76,7 +76,8 @@ def joint(source: Source, comparisons: list[list[Unit]], options: Options) -> li
         model: Joint, summary: Summary, groups: GroupCurves | None, positions: np.ndarray, features: np.ndarray
     ) -> Results:
         within = groups.take(features) if groups and source.parts.several_in_reference(model.units) else None
-        return model.test(summary.take(features), design.take(positions[features]), within, options.tolerances)
+        pooled = [pooled_at(summary, unit.parts, features) for unit in model.units]
+        return model.test(pooled, design.take(positions[features]), within, options.tolerances)
 
     # The matrices are small, and BLAS threads would only compete with ours.
     with threadpool_limits(1, "blas"):
@@ -107,7 +108,8 @@ def _learn(
     parts, design, basis, priors = source.parts, options.design.take(positions), options.basis, options.priors
     cells, net, groups = Cells(parts.of_cell, totals), source.offsets is not None, None
     if any(map(parts.several_in_reference, comparisons)):
-        groups = Groups.learn(parts, summary, design, basis, priors, options.min_cells).curves(summary, design)
+        learned = Groups.learn(parts, summary, design, basis, priors, options.min_cells)
+        groups = learned.curves(summary, design) if learned.trends else None
 
     def learn(units: list[Unit]) -> Joint | None:
         features = well_covered(units, summary, options.min_cells)

@@ -10,11 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
-from scipy.special import softmax
 
-from .._compile import compiled
 from .gaussian import Symmetric
 from .likelihood import BetaBinomial
 from .model import padded
@@ -26,13 +23,14 @@ from .trend import Basis
 _STEPS = np.arange(-4, 5) / 2.6
 NODES = 2.6 * np.sinh(_STEPS)
 """In posterior standard deviations: one apart at the centre, and reaching almost six."""
+WIDTHS = np.cosh(_STEPS)
+"""The stretch of the axis that each node stands for."""
 
 # Leaves room on the grid for the changed features of a group whose other features hug the trend.
-_NARROWEST_EPSILON_PRIOR = 0.6
+NARROWEST_EPSILON_PRIOR = 0.6
 _LEVEL_SD_BETWEEN_UNITS = 1.0
 _MOST_NEWTON_STEPS = 10
 _MOST_TREND_STEPS = 30
-_SUM_NEWTON_STEPS = 3
 
 
 class Curves(NamedTuple):
@@ -48,65 +46,6 @@ class Curves(NamedTuple):
         """Return the curves of no data."""
         centre, values = np.zeros(shape, dtype), np.zeros((*shape, len(NODES)), dtype)
         return cls(centre, np.ones_like(centre), values, centre.copy())
-
-
-def summed(curves: Curves, parts: np.ndarray, sd: float) -> Curves:
-    """Add the log-likelihoods of epsilon of these `parts`, along the first axis, on a grid around their common mode.
-
-    `sd` is that of epsilon's prior, which places the grid and gives the mean, but is not part of the values.
-    """
-    result, sd = Curves.flat(curves.centre.shape[1:]), max(sd, _NARROWEST_EPSILON_PRIOR)
-    _add_curves(*curves[:3], parts, NODES, sd, *result[:3])
-    points = result.centre[:, None] + result.scale[:, None] * NODES
-    mass = softmax(result.values - 0.5 * (points / sd) ** 2 + np.log(np.cosh(_STEPS)), axis=1)
-    return result._replace(mean=(mass * points).sum(axis=1))
-
-
-@numba.njit(inline="always")
-def _parabola(y: np.ndarray, nodes: np.ndarray, z: float) -> tuple[float, float, float]:
-    """Return the value, slope and half the curvature at `z` of the parabola through the three nearest nodes."""
-    node = 1
-    while node < len(nodes) - 2 and 2 * z > nodes[node] + nodes[node + 1]:
-        node += 1
-    below, above = nodes[node] - nodes[node - 1], nodes[node + 1] - nodes[node]
-    rise = (y[node + 1] - y[node]) / above
-    bend = (rise - (y[node] - y[node - 1]) / below) / (below + above)
-    at = min(max(z, nodes[0]), nodes[-1])
-    value = y[node] + (at - nodes[node]) * (rise + bend * (at - nodes[node + 1]))
-    slope = rise + bend * (2 * at - nodes[node] - nodes[node + 1])
-    # Past the last node a curve may go on falling, but never rises.
-    beyond, bend = z - at, min(bend, 0.0)
-    if slope * beyond > 0:
-        return value, 0.0, 0.0
-    return value + beyond * (slope + bend * beyond), slope + 2 * bend * beyond, bend
-
-
-@compiled()
-def _add_curves(
-    centres: np.ndarray,
-    scales: np.ndarray,
-    values: np.ndarray,
-    parts: np.ndarray,
-    nodes: np.ndarray,
-    sd: float,
-    centre: np.ndarray,
-    scale: np.ndarray,
-    total: np.ndarray,
-) -> None:
-    for row in range(len(total)):
-        for _ in range(_SUM_NEWTON_STEPS):
-            gradient, precision = -centre[row] / sd**2, 1 / sd**2
-            for part in parts:
-                width = scales[part, row]
-                _, slope, bend = _parabola(values[part, row], nodes, (centre[row] - centres[part, row]) / width)
-                gradient += slope / width
-                precision -= 2 * bend / width**2
-            centre[row] += gradient / precision
-            scale[row] = precision**-0.5
-        for part in parts:
-            for node in range(len(nodes)):
-                z = (centre[row] + scale[row] * nodes[node] - centres[part, row]) / scales[part, row]
-                total[row, node] += _parabola(values[part, row], nodes, z)[0]
 
 
 class _Prior(NamedTuple):
@@ -164,7 +103,7 @@ class Trend:
         """
         level, dispersion, cells = moments(summary)
         prior = self.prior(design)
-        sd = np.outer([self.s_mu, max(self.s_gamma, _NARROWEST_EPSILON_PRIOR)], np.ones(len(level)))
+        sd = np.outer([self.s_mu, max(self.s_gamma, NARROWEST_EPSILON_PRIOR)], np.ones(len(level)))
         if near is None:
             near = np.stack([prior.level, np.zeros(len(level))])
         else:
@@ -219,7 +158,7 @@ def _curves(
     centre, scale, _, _ = jax.lax.while_loop(
         lambda state: state[3] & (state[2] < _MOST_NEWTON_STEPS), newton, (centre, scale, 0, True)
     )
-    (points, log_prior), widths = axes(centre, scale, NODES), np.cosh(_STEPS)[:, None]
+    (points, log_prior), widths = axes(centre, scale, NODES), WIDTHS[:, None]
 
     def integrated() -> Any:
         log_posterior = surface(points, log_prior)

@@ -5,15 +5,16 @@ and each of its parts (a donor within a batch) its own level. With the levels in
 of epsilon add up. They are computed once, and serve the group's own comparison and all those whose rest it is in.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
 
 from .._parallel import ordered_map
-from .diff_curves import Curves, Trend, summed
-from .diff_plan import Parts, Unit, spread_sample, well_covered
+from .diff_curves import NARROWEST_EPSILON_PRIOR, Curves, Trend
+from .diff_plan import Parts, Unit, pooled_at, spread_sample, well_covered
 from .diff_sides import TREND_FEATURES, side_curves, side_trend
+from .diff_sum import summed
 from .problem import Design, Priors
 from .summary import Summary, moments
 from .svi import block_size
@@ -66,7 +67,7 @@ class Groups:
         def fill(task: tuple[int, np.ndarray]) -> None:
             group, features = task
             own, trend, chosen = np.flatnonzero(self.parts.group == group), self.trends[group], design.take(features)
-            pooled = [_part(summary, features, part) for part in own]
+            pooled = [pooled_at(summary, part, features) for part in own[:, None]]
             if len(own) > 1:
                 found = side_curves(trend, pooled, chosen, [False] * len(own))
             else:
@@ -115,10 +116,6 @@ class Groups:
         return dict(zip(self.trends, zip(centre, sd, strict=True), strict=True))
 
 
-def _part(summary: Summary, features: np.ndarray, part: int) -> Summary:
-    return replace(summary, weights=summary.weights[features, part, None], cells=summary.cells[features, part, None])
-
-
 @dataclass(frozen=True)
 class GroupCurves:
     """What each part says of each feature. All arrays begin with parts x features."""
@@ -132,7 +129,9 @@ class GroupCurves:
 
     def take(self, features: np.ndarray) -> "GroupCurves":
         """Keep these features."""
-        level, epsilon = (Curves(*(field[:, features] for field in curves)) for curves in (self.level, self.epsilon))
+        level, epsilon = (
+            Curves(*(field.take(features, axis=1) for field in curves)) for curves in (self.level, self.epsilon)
+        )
         return GroupCurves(self.groups, level, epsilon, self.expected[:, features], self.cells[:, features])
 
     @property
@@ -153,7 +152,7 @@ class GroupCurves:
 
     def common_epsilon(self, parts: np.ndarray) -> Curves:
         """Return the curve of an epsilon that these parts share, while each keeps its own level."""
-        return summed(self.epsilon, parts, self.s_gamma)
+        return summed(self.epsilon, parts, max(self.s_gamma, NARROWEST_EPSILON_PRIOR))
 
     def expected_dispersion(self, parts: np.ndarray) -> np.ndarray:
         """Average over these parts' cells what their trends expect; NaN without any."""

@@ -97,9 +97,10 @@ class Joint:
         """The posterior of the genome-wide shift of the mean, over `LAGS`."""
         return shift_posterior(self.mean_shift, np.zeros(1)) if self.mean_shift else _NO_SHIFT
 
-    def test(self, summary: Summary, design: Design, groups: GroupCurves | None, tolerances: np.ndarray) -> Results:
-        """Test each feature's mean, epsilon and gamma."""
-        pooled = [summary.pooled(unit.parts) for unit in self.units]
+    def test(
+        self, pooled: list[Summary], design: Design, groups: GroupCurves | None, tolerances: np.ndarray
+    ) -> Results:
+        """Test each feature's mean, epsilon and gamma, given each unit's summary."""
         curves, origins = _curves(self.units, self.trends, pooled, design, groups), _origins(self.trends, design)
         likelihoods = [self.contrasts[at].likelihood(curves[at], origins[at]) for at in range(2)]
         bounds = _evidence_bounds(self.units, pooled)

@@ -1,5 +1,6 @@
 """Which cells stand against which, and at which features they can be compared."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +98,14 @@ def side_parts(units: list[Unit], side: int) -> np.ndarray:
 def side_sizes(units: list[Unit]) -> np.ndarray:
     """Count the cells of each side."""
     return np.array([sum(unit.size for unit in units if unit.side == side) for side in range(2)])
+
+
+def pooled_at(summary: Summary, parts: np.ndarray, features: np.ndarray) -> Summary:
+    """Add these parts at these features, without copying the other parts, or all of these at once."""
+    weights = summary.weights[features, parts[0], None]
+    for part in parts[1:]:
+        weights += summary.weights[features, part, None]
+    return replace(summary, weights=weights, cells=summary.cells[features[:, None], parts].sum(axis=1, keepdims=True))
 
 
 def side_cells(units: list[Unit], summary: Summary) -> np.ndarray:

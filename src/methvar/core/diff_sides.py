@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from .diff_curves import Curves, Trend
 from .diff_lattice import on_lattice
-from .diff_plan import Unit, side_parts, spread_sample
+from .diff_plan import Unit, pooled_at, side_parts, spread_sample
 from .diff_units import consensus
 from .problem import Design, Priors
 from .summary import Summary, moments
@@ -65,6 +65,6 @@ def _dealt(units: list[Unit], side: int, summary: Summary, design: Design) -> tu
     turns = (np.arange(len(features)) * 0.6180339887 + np.arange(rounds)[:, None] / rounds) % 1
     owner = np.searchsorted(shares, turns * shares[-1], side="right")
     dealt = [features[(owner == index).any(axis=0)] for index in range(len(own))]
-    pieces = [summary.take(chosen).pooled(unit.parts) for chosen, unit in zip(dealt, own, strict=True)]
+    pieces = [pooled_at(summary, unit.parts, chosen) for chosen, unit in zip(dealt, own, strict=True)]
     weights, cells = np.concatenate([one.weights for one in pieces]), np.concatenate([one.cells for one in pieces])
     return replace(summary, weights=weights, cells=cells), design.take(np.concatenate(dealt))

@@ -1,8 +1,10 @@
 """What a run may replace in its folder. The analysis is left out, so that these tests are quick."""
 
 import shutil
+import tarfile
 from pathlib import Path
 
+import anndata as ad
 import pytest
 
 import methvar as mv
@@ -96,3 +98,18 @@ def test_what_happens_during_a_run_is_respected(monkeypatch):
     monkeypatch.setattr(_analysis, "analyse", lambda *_: None)
     run("calls --window 5000 --out r")
     assert names("r") == TABLES
+
+
+def test_results_of_the_first_release_can_be_overwritten():
+    with tarfile.open(Path(__file__).parents[1] / "released/0.1.0.tar.gz") as archive:
+        archive.extract("0.1.0/results.h5ad", filter="data")
+    Path("r").mkdir()
+    obs = ad.read_h5ad(Path("0.1.0/results.h5ad").rename("r/methvar.h5ad")).obs
+    obs.rename_axis("cell").to_csv("r/cells.tsv", sep="\t")
+    Path("r/differential.tsv").write_text("feature\tgroup\tsignificant\nf1\ta\ttrue\n")
+    Path("r/regions.bed").write_text("chr1\t0\t100\tmine\n")
+    Path("r/features.tsv").write_text("feature\tnote\nf1\tmine\n")
+    assert_refused("calls --window 5000 --out r", "has 'features.tsv', which methvar did not write")
+    Path("r/features.tsv").write_text("feature\thvf_prob\nf1\t0.5\n")
+    run("calls --window 5000 --out r --overwrite")
+    assert names("r") == TABLES | {"regions.bed"}

@@ -9,6 +9,7 @@ import sys
 import tempfile
 
 import anndata as ad
+import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,7 +21,9 @@ import methvar as mv
 from methvar._commit import working
 from methvar._data import mudata_defaults
 
-pytestmark = pytest.mark.filterwarnings("ignore:Writing zarr v2", "ignore:Consolidated metadata", "ignore:zarr v3")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Writing zarr v2", "ignore:Consolidated metadata", "ignore:zarr v3", "ignore:This setting will be removed"
+)
 
 
 @pytest.fixture(scope="module")
@@ -264,3 +267,29 @@ def test_a_users_partial_folder_is_left_alone(read, out):
     with pytest.raises(ValueError, match="did not write"):
         read()
     assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_modalities_with_other_cells_stay_aligned(truth, out, axis):
+    other = truth[:2].copy() if axis else truth.copy()
+    other.var_names = other.var_names + "b" * (axis == 0)
+    with mudata_defaults():
+        mdata = mudata.MuData({"a": truth[2:].copy(), "b": other}, axis=axis)
+        numbers = {name: number for number, name in enumerate(mdata.obs_names)}
+        mdata.obsm["number"] = np.arange(6.0)[:, None]
+        mv.io.write_zarr(mdata[::-1], out)
+    found = mv.io.read_zarr(out)
+    assert found.axis == axis
+    assert found.obsm["number"].ravel().tolist() == [numbers[name] for name in found.obs_names]
+    assert set(found.obs_names[found.obsmap["a"].ravel() > 0]) == set(truth.obs_names[2:])
+    assert_counts(found["a"], truth)
+
+
+def test_workers_read_the_links(read, out, truth):
+    distributed = pytest.importorskip("distributed")
+    adata = read()
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None, protocol="inproc://"):
+        adata.write_zarr(out)
+        mv.io.write_zarr(adata, out)
+        for found in (adata, read()):
+            assert_counts(found, truth)

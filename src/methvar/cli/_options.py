@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from cyclopts import Parameter
 
@@ -47,7 +47,8 @@ class Reading:
 
     def expanded(self) -> Self:
         """Return the options with ``~`` expanded, which a shell leaves in ``--gtf=~/genes.gtf``."""
-        return replace(self, **{name: as_path(value) for name, value in vars(self).items() if isinstance(value, Path)})
+        paths: dict[str, Any] = {name: as_path(value) for name, value in vars(self).items() if isinstance(value, Path)}
+        return replace(self, **paths)
 
     @property
     def discovers(self) -> bool:

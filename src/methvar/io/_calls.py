@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from .._commit import is_vacant
-from .._data import Data, record
+from .._data import Data
 from .._files import StrPath, as_path
 from .._logging import timed
 from .._parallel import thread_count
+from .._records import record
 from ..core.sites import Unit
 from ._call_plan import Features, RegionSet, RegionSets, plan_features
 from ._call_reader import make_reader
@@ -156,7 +157,7 @@ def count_source(
         "blacklist": features.sources.get(""),
         "exclude_chroms": sorted(features.plan.excluded) or None,
     }
-    uns = {key: record({**params, **shared})}
+    uns = {key: record(key, {**params, **shared})}
     with timed(f"Read {len(source.cells):,} cells"):
         if out is not None:
             return count_to_zarr(source, features, uns, as_path(out).resolve(), genome, n_jobs)

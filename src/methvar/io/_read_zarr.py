@@ -1,7 +1,7 @@
 """Open an AnnData or MuData in zarr, with lazy layers."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,17 +9,17 @@ import anndata as ad
 import zarr
 
 from .._commit import finish_commit
-from .._data import Data
+from .._data import Data, mudata_defaults
 from .._files import StrPath, as_path
 from .._optional import require
 from ..core.count_types import widened
-from ._call_result import as_mudata
 from ._snapshot import Snapshot, is_whole, rescued, sweep
 
 FORMAT_VERSION = 1
 COUNTS = ("mc", "cov")
 SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 """What is held in memory."""
+MUDATA_SLOTS = (*SLOTS, "obsmap", "varmap")
 
 
 class Origin(NamedTuple):
@@ -91,17 +91,21 @@ def read_zarr(path: StrPath) -> Data:
         return ad.AnnData(arrays.get("X"), layers=layers, raw=raw, **_in_memory(group))
 
     opened = {name: modality(group) for name, group in modality_groups(root).items()}
-    return assemble(opened, {} if "" in opened else _in_memory(root))
+    if "" in opened:
+        return opened[""]
+    return assemble(opened, _in_memory(root, MUDATA_SLOTS), root.attrs.get("axis", 0))
 
 
-def assemble(parts: Mapping[str, ad.AnnData], shared: Mapping[str, Any]) -> Data:
-    """Undo `modalities`. `shared` holds a MuData's own slots."""
-    if "" in parts:
-        return parts[""]
-    mdata = as_mudata(parts, shared["obs"])
-    mdata.var = shared["var"]
-    for slot in shared.keys() - {"obs", "var"}:
-        getattr(mdata, slot).update(shared[slot])
+def assemble(parts: Mapping[str, ad.AnnData], slots: Mapping[str, Any], axis: Any) -> Data:
+    """Build a MuData from its modalities and its own slots."""
+    from mudata import MuData  # slow to import, and seldom needed
+
+    # The constructor would reindex the matrices, and a graph of cells through a dense index.
+    later = slots.keys() & {"obsm", "varm", "obsp", "varp"}
+    with mudata_defaults():
+        mdata = MuData(dict(parts), **{name: slots[name] for name in slots.keys() - later}, axis=axis)
+    for name in later:
+        getattr(mdata, name).update(slots[name])
     return mdata
 
 
@@ -145,5 +149,5 @@ def array_keys(group: Any) -> list[str]:
     return [group[key].path for key in keys if key in group and group[key].attrs.get("encoding-type") != "null"]
 
 
-def _in_memory(group: Any) -> dict[str, Any]:
-    return {name: ad.io.read_elem(group[name]) for name in SLOTS if name in group}
+def _in_memory(group: Any, slots: Sequence[str] = SLOTS) -> dict[str, Any]:
+    return {name: ad.io.read_elem(group[name]) for name in slots if name in group}

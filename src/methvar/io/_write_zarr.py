@@ -21,6 +21,7 @@ from .._optional import require
 from ._read_zarr import (
     COUNTS,
     FORMAT_VERSION,
+    MUDATA_SLOTS,
     ORIGINS,
     SLOTS,
     Origin,
@@ -34,7 +35,7 @@ from ._read_zarr import (
 )
 from ._snapshot import link_files, stamp
 
-_ELEMENTS = "|".join([*SLOTS, "X", "layers", "raw", "mod", "obsmap", "varmap"])
+_ELEMENTS = "|".join([*MUDATA_SLOTS, "X", "layers", "raw", "mod"])
 _METADATA = r"zarr\.json|\.z(array|attrs|group|metadata)"
 _ZARR_FILE = re.compile(rf"{_METADATA}|({_ELEMENTS})/(.+/)?({_METADATA}|c|(c\.)?\d+(\.\d+)*)")
 
@@ -74,8 +75,8 @@ def write_zarr(adata: Data, path: StrPath) -> None:
         noted, reused = ({"copy": True}, []) if is_vacant(path) else _plan(adata, path, origins)
         store = work.staging / "store"
         # An array is readable only in a store of its own format.
-        zarr_format = open_root(path).metadata.zarr_format if reused else ad.settings.zarr_write_format
-        with ad.settings.override(zarr_write_format=zarr_format):
+        same_format = {"zarr_write_format": open_root(path).metadata.zarr_format} if reused else {}
+        with _no_notices(), ad.settings.override(**same_format):
             write_object(_without(adata, reused), store)
         files = files_under(path)
         arrays = tuple(f"{key}/" for key in reused)
@@ -107,12 +108,13 @@ def _no_notices() -> Iterator[None]:
         warnings.filterwarnings(
             "ignore", "Writing zarr v2|zarr v3 autosharding|Consolidated metadata|Object at .* is not recognized"
         )
+        warnings.filterwarnings("ignore", "This setting will be removed", DeprecationWarning)  # zarr_write_format
         yield
 
 
 def _arrays(data: Data) -> dict[str, Any]:
     """Return ``X`` and the layers of every modality, by their paths in a store."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, adata in modalities(data).items():
         arrays = {"X": adata.X} | {f"layers/{key}": layer for key, layer in adata.layers.items() if key is not None}
         found |= {_prefix(name) + key: array for key, array in arrays.items() if array is not None}
@@ -196,10 +198,15 @@ def _without(data: Data, reused: list[str]) -> Data:
             arrays.get(f"{_prefix(name)}X"),
             layers={key.removeprefix(layers): array for key, array in arrays.items() if key.startswith(layers)},
             raw=adata.raw and {"X": adata.raw.X, "var": adata.raw.var.copy(), "varm": dict(adata.raw.varm)},
-            **{slot: _detached(getattr(adata, slot)) for slot in SLOTS},
+            **{slot: _detached(adata, slot) for slot in SLOTS},
         )
-    return assemble(stripped, {slot: _detached(getattr(data, slot)) for slot in SLOTS})
+    if isinstance(data, ad.AnnData):
+        return stripped[""]
+    return assemble(stripped, {slot: _detached(data, slot) for slot in MUDATA_SLOTS}, data.axis)
 
 
-def _detached(slot: Any) -> Any:
-    return slot.copy() if isinstance(slot, pd.DataFrame) else dict(slot)
+def _detached(data: Data, slot: str) -> Any:
+    content = getattr(data, slot)
+    if isinstance(content, pd.DataFrame):
+        return content.copy()
+    return {name: value.copy() if data.is_view and slot != "uns" else value for name, value in content.items()}

@@ -1,19 +1,19 @@
 """Users' paths, and single files that are written whole or not at all."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
 from ._commit import hidden_work, working
 
-StrPath: TypeAlias = str | PathLike[str]
+StrPath: TypeAlias = str | os.PathLike[str]
 
 
 def as_path(path: StrPath) -> Path:
     """Return a user's path with ``~`` expanded."""
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for a file called ~name)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .gaussian import Symmetric
 from .likelihood import BetaBinomial
@@ -42,10 +43,10 @@ class Curves(NamedTuple):
     mean: np.ndarray
 
     @classmethod
-    def flat(cls, shape: tuple[int, ...], dtype: type = float) -> "Curves":
+    def flat(cls, shape: tuple[int, ...], dtype: DTypeLike = float) -> "Curves":
         """Return the curves of no data."""
-        centre, values = np.zeros(shape, dtype), np.zeros((*shape, len(NODES)), dtype)
-        return cls(centre, np.ones_like(centre), values, centre.copy())
+        values = np.zeros((*shape, len(NODES)), dtype)
+        return cls(np.zeros(shape, dtype), np.ones(shape, dtype), values, np.zeros(shape, dtype))
 
 
 class _Prior(NamedTuple):

@@ -19,6 +19,8 @@ from .summary import Summary
 from .trend import Basis
 
 _PRIOR_FEATURES = 6144
+_POOLED_TREND_FEATURES = 1024
+"""A rough trend will do for a pooled rest, where it only centres the prior of the epsilon that is integrated out."""
 _WEAK_PRIORS = BROAD, bump(LAGS, 1.0)
 _NO_SHIFT = bump(LAGS, STEP / 100)[None]
 
@@ -60,14 +62,18 @@ class Joint:
         net: bool,
     ) -> "Joint":
         """Learn from a sample of testable features. `groups` is given if the reference holds several."""
-        own = groups.trend_of(units[0]) if groups else side_trend(units, 0, summary, design, basis, priors)
-        trends = [own, side_trend(units, 1, summary, design, basis, priors)]
+        if groups is None:
+            trends = [side_trend(units, side, summary, design, basis, priors) for side in range(2)]
+        else:
+            few = spread_sample(design.classes, _POOLED_TREND_FEATURES)
+            rest = side_trend(units, 1, summary.take(few), design.take(few), basis, priors)
+            trends = [groups.trend_of(units[0]), rest]
         pooled = [summary.pooled(unit.parts) for unit in units]
         curves = _curves(units, trends, pooled, design, groups)
         origins = _origins(trends, design)
         levels = _side_means(units, pooled, curves[0])
         departures = levels.mean(axis=1) - origins[0]
-        s_gammas = [own.s_gamma, groups.s_gamma if groups else trends[1].s_gamma]
+        s_gammas = [trends[0].s_gamma, groups.s_gamma if groups else trends[1].s_gamma]
         sds = max(float(departures.std()), 1.0), np.average(s_gammas, weights=side_sizes(units))
 
         bounds = _evidence_bounds(units, pooled)

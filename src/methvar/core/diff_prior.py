@@ -1,7 +1,6 @@
 """What all features together say about differences: a genome-wide shift, and how far features depart from it."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +53,12 @@ def learn_prior(likelihood: np.ndarray, *, leaky: bool = False) -> np.ndarray:
         log_posterior = np.log(by_component @ weights).sum() + pseudo_counts[0] * np.log(weights[0])
         return log_posterior, weights[0] * spike + weights[1:] @ _COMPONENTS[1:]
 
-    return max(map(fit, [_COMPONENTS[0], *(_WIDER_SPIKES if leaky else ())]), key=itemgetter(0))[1]
+    best, prior = fit(_COMPONENTS[0])
+    for log_posterior, wider in map(fit, _WIDER_SPIKES if leaky else ()):
+        if log_posterior <= best:
+            break
+        best, prior = log_posterior, wider
+    return prior
 
 
 def locate(likelihood: np.ndarray) -> tuple[float, float]:

@@ -117,7 +117,8 @@ def diff(
     ``varm["diff_group"]``, ``["diff_reference"]``
         Features x groups x tests: each side's mu, epsilon and gamma.
     ``varm["diff_cells"]``
-        Features x groups x sides: covered cells. Fisher's test adds ``varm["diff_pvalue"]``.
+        Features x groups x sides: covered cells, also of features that were not tested. Fisher's test adds
+        ``varm["diff_pvalue"]``.
     ``uns["diff"]``
         ``groups``, ``tests``, each comparison's sizes and genome-wide shifts in ``comparisons``, and ``params``.
 

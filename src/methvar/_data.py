@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,6 @@ from scipy.special import logit
 from ._checks import listing
 from ._logging import warn
 from ._records import records
-from ._version import __version__
 from .core.contexts import context_name, context_pattern, within
 from .core.counts import Counts
 from .core.offsets import LIMIT, Offsets, estimate_offsets
@@ -94,6 +92,16 @@ def is_cg(adata: AnnData) -> bool:
 def is_non_cg(adata: AnnData) -> bool:
     """Tell whether the features count non-CG methylation (CH, CHG, CHH, CA and so on), which NOMe's GpC is not."""
     return _all_within(adata, "CH")
+
+
+def check_not_merip(adata: AnnData, step: str) -> None:
+    """Refuse MeRIP-seq counts, whose rows are libraries and not cells."""
+    if "m6a" in {name.lower() for name in _contexts(adata)}:
+        raise ValueError(
+            f"These are MeRIP-seq counts (`var['context']` is 'm6A'), to which `{step}` does not apply: the share of "
+            "IP reads depends on how deeply each library was sequenced, which would be reported as a difference in "
+            "methylation. Cluster the peaks with `methvar.tl.peak_clusters`."
+        )
 
 
 def warn_if_like_ch(means: np.ndarray) -> None:
@@ -204,54 +212,6 @@ def uses_cell_offset(adata: AnnData, cell_offset: CellOffset) -> bool | str:
     if not isinstance(cell_offset, bool | np.bool_ | str | None):
         raise ValueError("`cell_offset` must be True, False or the name of an `obs` column of global rates.")
     return is_non_cg(adata) if cell_offset is None else cell_offset
-
-
-def result_column(name: str, key: str, default_key: str) -> str:
-    """Name a tool's column: plain under the tool's default key, else prefixed with the key."""
-    return name if key == default_key else f"{key}_{name}"
-
-
-def stored(adata: AnnData, key: str, *, step: str) -> Mapping[str, Any]:
-    """Return ``uns[key]``, or name the `step` that writes it."""
-    if key not in adata.uns:
-        raise ValueError(f"There are no results in `uns[{key!r}]`. Call `methvar.{step}` first.")
-    return adata.uns[key]
-
-
-def record(params: Mapping[str, Any], **results: Any) -> dict[str, Any]:
-    """Build a tool's ``uns`` entry from values that survive h5ad, zarr and h5mu. None is left out."""
-    return _plain({"params": params, "version": __version__, **results})
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple | pd.Index):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.random.Generator | PathLike):
-        return str(value)
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def store(data: Data, mod: str | None, *, copy: bool, **slots: Mapping[str, Any]) -> Data | None:
-    """Write results to slots (``var={...}``, ``uns={...}`` and so on); a value of None removes that entry.
-
-    Call it last, so that a failure leaves the object as it was. Returns the annotated copy if `copy`, else None.
-    """
-    for name in (name for entries in slots.values() for name in entries):
-        if not name or "/" in name:
-            raise ValueError(f"{name!r} cannot be saved as a key. Choose a `key_added` that has text and no '/'.")
-    if copy:
-        with nullcontext() if isinstance(data, AnnData) else mudata_defaults():
-            data = data.copy()
-    adata = modality(data, mod)
-    for slot, entries in slots.items():
-        for name, value in entries.items():
-            if value is not None:
-                getattr(adata, slot)[name] = value
-            elif name in getattr(adata, slot):
-                del getattr(adata, slot)[name]
-    return data if copy else None
 
 
 def check_resizable(data: Data, step: str) -> None:

@@ -48,7 +48,7 @@ def _digest(adata: AnnData, name: str) -> str:
 
 def what_changed(adata: AnnData, entry: Record) -> str | None:
     """Say how the object differs from what this result was computed from, or return None if it does not."""
-    inputs = entry.get("inputs", {})
+    inputs = entry["inputs"]
     if inputs.get("n_cells", adata.n_obs) != adata.n_obs:
         return f"it was computed from {inputs['n_cells']:,} cells, and there are {adata.n_obs:,}"
     if "min_cov" in inputs and inputs["min_cov"] != recorded_min_cov(adata):
@@ -61,7 +61,7 @@ def what_changed(adata: AnnData, entry: Record) -> str | None:
 
 
 def _relabelled(adata: AnnData, entry: Record) -> str | None:
-    inputs = entry.get("inputs", {})
+    inputs = entry["inputs"]
     for name, digest in zip(inputs.get("columns", ()), inputs.get("digests", ()), strict=True):
         if name in adata.obs and _digest(adata, name) != digest:
             return f"the labels in `obs[{name!r}]` have changed"
@@ -77,7 +77,7 @@ def current(adata: AnnData, key: str, *tools: str) -> Record:
 
 def check_labels(adata: AnnData, key: str, entry: Record) -> None:
     """Refuse to show a result beside other labels than it was computed from. A subset of the cells may be shown."""
-    if entry.get("inputs", {}).get("n_cells") == adata.n_obs:
+    if entry["inputs"].get("n_cells") == adata.n_obs:
         _refuse(key, entry, _relabelled(adata, entry))
 
 

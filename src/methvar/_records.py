@@ -20,7 +20,7 @@ STEPS = {
     **{tool: f"pp.{tool}" for tool in ("qc", "filter", "filter_cells", "rates")},
     **{tool: f"pp.{tool}" for tool in ("cpg_density", "nearest_gene", "annotate_peaks")},
     **{tool: f"tl.{tool}" for tool in ("fit", "hvf", "lvf", "diff", "embed")},
-    **{tool: f"tl.{tool}" for tool in ("rna_variability", "peak_clusters", "site_profile")},
+    **{tool: f"tl.{tool}" for tool in ("rna_variability", "peak_clusters", "site_profile", "variable_regions")},
     "cell_offset": "tl.fit",
     "cluster": "cli.run",
 }
@@ -29,7 +29,7 @@ STEPS = {
 
 def record(tool: str, params: Mapping[str, Any], **entries: Any) -> dict[str, Any]:
     """Build a record from values that survive h5ad, zarr and h5mu. None is left out."""
-    return _plain({"tool": tool, "version": __version__, "params": params, **entries})
+    return _plain({"tool": tool, "version": __version__, "params": params, "inputs": {}, "wrote": {}, **entries})
 
 
 def _plain(value: Any) -> Any:
@@ -80,7 +80,7 @@ def step_of(tool: str) -> str:
 
 def made_from(adata: AnnData, key: str) -> dict[str, Record]:
     """Return the records of the results that were computed from the one under `key`."""
-    return {name: entry for name, entry in records(adata).items() if entry.get("inputs", {}).get("result") == key}
+    return {name: entry for name, entry in records(adata).items() if entry["inputs"].get("result") == key}
 
 
 def result_column(name: str, key: str, tool: str) -> str:

@@ -87,6 +87,17 @@ def store(data: Data, mod: str | None, *results: Result | None, copy: bool) -> "
     return data if copy else None
 
 
+def store_jointly(mdata: Data, result: Result, varm: Mapping[str, Mapping[str, Any]], *, copy: bool) -> "Data | None":
+    """Write a result of several modalities to their MuData, and each modality's entries of `varm` to its own."""
+    check_result(mdata, result)
+    if copy:
+        mdata = copied(mdata)
+    write(mdata, result)
+    for name, entries in varm.items():
+        modality(mdata, name).varm.update(entries)
+    return mdata if copy else None
+
+
 def copied(data: Data) -> Data:
     """Copy an AnnData or a MuData."""
     with nullcontext() if isinstance(data, AnnData) else mudata_defaults():

@@ -40,7 +40,13 @@ def upgraded(entries: Mapping[str, Mapping[str, Any]], uns: Mapping[str, Any]) -
         fits = [entry for entry in result.values() if entry["tool"] == "fit"]
         are_estimates = not any(isinstance(fit["params"]["cell_offset"], str) for fit in fits)
         wrote = {"obs": ["cell_offset"]} if are_estimates else {}
-        result["cell_offset"] = {"tool": "cell_offset", "version": "0.1.0", "params": {}, "wrote": wrote, **levels}
+        result["cell_offset"] = {
+            "tool": "cell_offset",
+            "version": "0.1.0",
+            "params": {},
+            "inputs": {},
+            "wrote": wrote,
+        } | dict(levels)
     return result
 
 

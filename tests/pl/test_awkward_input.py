@@ -8,8 +8,6 @@ import pytest
 from matplotlib.text import Text
 
 import methvar as mv
-from methvar._inputs import inputs_of
-from methvar._records import stored
 from methvar.pl._text import shortened
 
 NAMES = ["$x^$", "_under/{0}", "W" + "long " * 60, "λ\tж " + "神经元" * 20]
@@ -127,7 +125,6 @@ def test_a_key_that_names_no_such_result_is_refused(mdata, plot, key):
 
 def test_calls_are_not_drawn_beside_other_labels(mdata):
     met = mdata["met"][:, 1:].copy()
-    met.uns["diff"] = {**stored(met, "diff", "diff"), "inputs": inputs_of(met, columns=[COLUMN])}
     met.obs[COLUMN] = met.obs[COLUMN].to_numpy()[::-1]
     for plot in (mv.pl.marker_heatmap, lambda adata: mv.pl.feature_rates(adata, "Gene9")):
         with pytest.raises(ValueError, match="have changed"):

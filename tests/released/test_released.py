@@ -77,7 +77,7 @@ def test_work_goes_on_from_old_results(adata, tmp_path):
         mv.tl.diff(adata, "group", key_added="nuts")
 
     adata = reloaded(adata, "h5ad", tmp_path)
-    mv.pp.filter(adata, min_cov=1)
+    mv.pp.filter(adata, min_cov=1, subset=False)
     assert set(before.uns) - set(adata.uns) == {"fit", "hvf", "lvf", "diff"}
     assert not {"mu", "highly_variable", "lvf_rank"} & set(adata.var)
     assert not {"fit_median", "diff_prob"} & set(adata.varm)

@@ -303,7 +303,7 @@ def test_bad_counts_are_located(adata, layout, value, message):
         ({"mask_var": np.zeros(200, bool)}, "no feature"),
         ({"batch_key": "name"}, "under two cells per batch"),
         ({"cell_offset": "name"}, "global rate"),
-        ({"key_added": "a/b"}, "no '/'"),
+        ({"key_added": "a/b"}, "without '/'"),
         ({"mod": "met"}, "AnnData"),
     ],
 )

@@ -24,7 +24,7 @@ H5AD, FEATURES, CELLS, DIFFERENTIAL, FIGURE = (
 )
 FEWEST_TO_CLUSTER = 6
 # The default `min_cells` of `tl.diff`.
-_FEWEST_TO_COMPARE = 3
+FEWEST_TO_COMPARE = 3
 
 
 def check(options: Analysis) -> None:
@@ -67,11 +67,11 @@ def analyse(adata: AnnData, options: Analysis) -> None:
         tl.embed(adata, batch_key=options.batch_key)
         cluster(adata, options.resolution)
     remove_outdated(adata)
-    if _compares(adata, options):
+    if (groupby := _groups_to_compare(adata, options)) is not None:
         sides: dict[str, Any] = {"reference": options.reference, "replicate_key": options.replicate_key}
-        tl.diff(adata, options.groupby, **sides, **model, batch_key=options.batch_key)
+        tl.diff(adata, groupby, **sides, **model, batch_key=options.batch_key)
     elif options.groupby is not None:
-        logger.warning("Not compared: there are fewer than two clusters of %d cells", _FEWEST_TO_COMPARE)
+        logger.warning("Not compared: there are fewer than two clusters of %d cells", FEWEST_TO_COMPARE)
 
 
 def _has_users_clusters(adata: AnnData) -> bool:
@@ -95,11 +95,12 @@ def _remove_clusters(adata: AnnData) -> None:
             del getattr(adata, slot)[name]
 
 
-def _compares(adata: AnnData, options: Analysis) -> bool:
-    """Tell whether there are groups to compare. The clusters may turn out to be too few, which is no error."""
+def _groups_to_compare(adata: AnnData, options: Analysis) -> str | None:
+    """Return `groupby`, unless it names the clusters and they turned out too few, which is no error."""
     if options.groupby != "leiden":
-        return options.groupby is not None
-    return "leiden" in adata.obs and (adata.obs["leiden"].value_counts() >= _FEWEST_TO_COMPARE).sum() > 1
+        return options.groupby
+    n_large = (adata.obs["leiden"].value_counts() >= FEWEST_TO_COMPARE).sum() if "leiden" in adata.obs else 0
+    return "leiden" if n_large > 1 else None
 
 
 def write(adata: AnnData, options: Analysis, folder: Path) -> None:
@@ -108,7 +109,7 @@ def write(adata: AnnData, options: Analysis, folder: Path) -> None:
 
     write_text(get.features(adata), folder / FEATURES)
     write_text(adata.obs.rename(columns={"cell": "obs_cell"}).rename_axis("cell").reset_index(), folder / CELLS)
-    groupby = options.groupby if _compares(adata, options) else None
+    groupby = _groups_to_compare(adata, options)
     if groupby is not None:
         write_text(get.diff(adata), folder / DIFFERENTIAL)
     summary_figure(adata, groupby, folder / FIGURE)

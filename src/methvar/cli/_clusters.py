@@ -14,8 +14,8 @@ from .._logging import logger, timed
 from .._results import Result, store
 from ._analysis import FEWEST_TO_CLUSTER
 
-# Cells closer than this share of the embedding's spread lie at one point.
-_RESOLVED = 1e-4
+# Cells closer than this share of the embedding's spread lie at one point. It is far above the rounding error.
+_RESOLVED = 0.01
 
 
 def cluster(adata: AnnData, resolution: float) -> None:

@@ -10,7 +10,7 @@ from .. import pp
 from .._checks import check_between, check_choice, check_integer
 from .._data import column, labels
 from ..tl._comparisons import comparisons
-from ._analysis import _FEWEST_TO_COMPARE
+from ._analysis import FEWEST_TO_COMPARE
 from ._inputs import Inputs
 from ._options import Analysis, Reading
 
@@ -58,7 +58,7 @@ def check_against_cells(obs: pd.DataFrame, options: Analysis) -> None:
         _check_reference(cells, options)
         keys = {"replicate_key": options.replicate_key, "batch_key": options.batch_key}
         with warnings.catch_warnings(action="ignore"):  # the test itself will give them
-            comparisons(cells, options.groupby, None, options.reference, keys, _FEWEST_TO_COMPARE)
+            comparisons(cells, options.groupby, None, options.reference, keys, FEWEST_TO_COMPARE)
 
 
 def _as_cells(obs: pd.DataFrame) -> AnnData:

@@ -43,7 +43,7 @@ class NetRates:
         varies = np.isfinite(self.level[tile.cols])
         level = np.where(varies, self.level[tile.cols], 0).clip(_LOWEST_LEVEL, _HIGHEST_LEVEL)
         # A prior of almost no sites shrinks nothing, and spares unobserved entries a division by zero.
-        net = shrunken(level, offsets, np.finfo(np.float32).tiny, True, tile._replace(cols=slice(None)))
+        net = shrunken(level, offsets, float(np.finfo(np.float32).tiny), True, tile._replace(cols=slice(None)))
         net += expit(level).astype(np.float32)
         net *= tile.cov
         net[:, ~varies] = tile.mc[:, ~varies]

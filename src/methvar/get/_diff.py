@@ -8,7 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._checks import check_choice
-from .._data import Data, column, modality, stored
+from .._data import Data, column, modality
+from .._records import stored
 
 _ANNOTATIONS = ("chrom", "start", "end", "gene")
 
@@ -161,7 +162,7 @@ def diff_rows(
 
 
 def _stored(adata: AnnData, key: str) -> tuple[Any, dict[str, np.ndarray]]:
-    result = stored(adata, key, step="tl.diff")
+    result = stored(adata, key, "diff")
     if f"{key}_significant" not in adata.varm:
         raise ValueError(f"`varm` lacks the results that go with `uns[{key!r}]`. Call `methvar.tl.diff` again.")
     names = ["effect", "prob", "significant", "group", "reference", "cells"]

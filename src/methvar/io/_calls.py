@@ -78,7 +78,8 @@ def read_calls(
         Chromosomes to leave out, with their regions.
     chrom_sizes
         A table of names and lengths, such as a ``.fai`` file, or a mapping. Windows then cover exactly these
-        chromosomes; otherwise they run from 0 to each chromosome's last call.
+        chromosomes; otherwise they run from 0 to each chromosome's last call, and where there are very many, only
+        those with calls are listed.
     fasta
         The genome, to look up the contexts and strands of files that give none.
     file_context

@@ -9,10 +9,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._checks import check_choice, check_integer, check_unused, listing
-from .._data import record
 from .._files import StrPath, as_path
 from .._logging import logger, progress, warn
 from .._parallel import ordered_map
+from .._records import record
 from ..core.genome import check_shared_chroms, chrom_key
 from ..core.peak_reads import PeakCounter, infer_strandedness
 from ._bam import BamReads
@@ -102,7 +102,7 @@ def count_merip(
             described[f"{role}_{name}"] = [getattr(libraries[path], name) for path in listed]
     ip, background = (np.array([libraries[path].counts for path in files[role]]) for role in ("ip", "input"))
     adata = merip_object(ip, background, beside(obs, described), regions)
-    adata.uns["count_merip"] = record({"strandedness": strandedness, "min_mapq": min_mapq})
+    adata.uns["count_merip"] = record("count_merip", {"strandedness": strandedness, "min_mapq": min_mapq})
     return adata
 
 

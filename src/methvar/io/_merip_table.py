@@ -10,8 +10,8 @@ import polars as pl
 from anndata import AnnData
 
 from .._checks import check_unused, listing
-from .._data import record
 from .._files import StrPath
+from .._records import record
 from ._blocks import number_lists
 from ._columns import beside
 from ._layout import ROW_NAMES
@@ -113,7 +113,7 @@ def read_merip(
 
     obs = pd.DataFrame({"ip_column": ip, "input_column": input}, index=unique_labels(ip))
     adata = merip_object(frame[ip].to_numpy().T, frame[input].to_numpy().T, obs, var)
-    adata.uns["read_merip"] = record({"zero_based": zero_based})
+    adata.uns["read_merip"] = record("read_merip", {"zero_based": zero_based})
     return adata
 
 

@@ -13,18 +13,18 @@ from .._data import (
     CellOffset,
     Data,
     Mask,
-    column,
+    check_not_merip,
     feature_mask,
     get_counts,
     get_offsets,
     is_non_cg,
     modality,
-    record,
-    store,
     uses_cell_offset,
     warn_if_like_ch,
 )
+from .._inputs import inputs_of
 from .._logging import timed, warn
+from .._results import Result, check_key, estimated_levels, store
 from ..core.diff import Options, Outcome, fisher, joint, scmet
 from ..core.diff_plan import TESTS
 from ..core.diff_source import Source
@@ -133,7 +133,8 @@ def diff(
     """
     data, adata = adata, modality(adata, mod)
     check_choice("method", method, METHODS)
-    _check_not_merip(adata)
+    check_key(adata, "diff", key_added)
+    check_not_merip(adata, "tl.diff")
     if method == "fisher":
         check_unused(
             diff,
@@ -194,18 +195,11 @@ def diff(
         "min_cov": counts.min_cov,
     }
     table = _overview(planned, outcomes, None if offsets is None else offsets.cell)
-    uns = record(params, groups=planned.groups, tests=TESTS[: varm["prob"].shape[2]], comparisons=table)
+    summary = {"groups": planned.groups, "tests": TESTS[: varm["prob"].shape[2]], "comparisons": table}
     varm = {f"{key_added}_{name}": values for name, values in varm.items()}
-    return store(data, mod, copy=copy, varm=varm, uns={key_added: uns})
-
-
-def _check_not_merip(adata: AnnData) -> None:
-    if "context" in adata.var and "m6a" in {str(name).lower() for name in column(adata, "var", "context").unique()}:
-        raise ValueError(
-            "These are MeRIP-seq counts (`var['context']` is 'm6A'), which `tl.diff` cannot test: the share of IP "
-            "reads depends on how deeply each library was sequenced, which would be reported as a change in "
-            "methylation. Use a test for MeRIP-seq, or cluster the peaks with `methvar.tl.peak_clusters`."
-        )
+    inputs = inputs_of(adata, columns=[groupby, *keys.values()])
+    result = Result("diff", key_added, params, inputs, summary, varm=varm)
+    return store(data, mod, result, estimated_levels(adata, offsets, cell_offset), copy=copy)
 
 
 def _tolerances(adata: AnnData, method: str, given: list[float | None]) -> dict[str, float]:

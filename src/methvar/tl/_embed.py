@@ -1,7 +1,8 @@
 """Embed cells by weighted factor analysis."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -19,12 +20,12 @@ from .._data import (
     get_offsets,
     labels,
     modality,
-    record,
-    result_column,
-    store,
     uses_cell_offset,
 )
+from .._inputs import inputs_of
 from .._logging import logger, timed, warn
+from .._records import result_column
+from .._results import Result, check_key, estimated_levels, store, store_jointly
 from ..core.embedding import Genes, Methylation, View, embed_cells, rough_ranking
 from ..core.offsets import Offsets
 from ._expression import get_expression
@@ -112,6 +113,7 @@ def embed(
     parts = {name: modality(data, name) for name in names}
     if not parts:
         raise ValueError("`mod` is an empty list. Name the modalities to embed.")
+    check_key(data if joint else parts[mod], "embed", key_added)
     if n_top is not None:
         check_integer("n_top", n_top)
     masks = mask_var if isinstance(mask_var, Mapping) else dict.fromkeys(parts, mask_var)
@@ -159,28 +161,31 @@ def embed(
     }
     levels = [uses_cell_offset(part, cell_offset) for part in parts.values()]
     params["cell_offset"] = levels if joint else levels[0]
-    entry = record(
-        params,
-        variance_ratio=result.variance_ratio,
-        modalities=[name or "methylation" for name in parts],
-        modality_variance_ratio=result.view_variance_ratio,
-        n_features=n_features,
-        n_cells_learned=len(sample),
-    )
-    slots: dict[str, Any] = {
-        "obsm": {"X_methvar" if key_added == "embed" else key_added: result.scores},
-        "obs": {f"{key_added}_reliability": result.reliability},
-        "uns": {key_added: entry},
+    summary = {
+        "variance_ratio": result.variance_ratio,
+        "modalities": [name or "methylation" for name in parts],
+        "modality_variance_ratio": result.view_variance_ratio,
+        "n_features": n_features,
+        "n_cells_learned": len(sample),
     }
-    data = store(data, names[0], copy=True) if copy else data
-    for (name, part), values in zip(parts.items(), result.loadings, strict=True):
-        loadings = np.zeros((part.n_vars, n_comps), np.float32)
-        loadings[features[name]] = values
-        store(data, name, copy=False, **({} if joint else slots), varm={f"{key_added}_loadings": loadings})
-    for slot, entries in slots.items() if joint else ():
-        for name, value in entries.items():
-            getattr(data, slot)[name] = value
-    return data if copy else None
+    loadings = {name: np.zeros((part.n_vars, n_comps), np.float32) for name, part in parts.items()}
+    for name, values in zip(parts, result.loadings, strict=True):
+        loadings[name][features[name]] = values
+    scores = Result(
+        "embed",
+        key_added,
+        params,
+        summary=summary,
+        obs={f"{key_added}_reliability": result.reliability},
+        obsm={"X_methvar" if key_added == "embed" else key_added: result.scores},
+    )
+    if joint:
+        varm = {name: {f"{key_added}_loadings": values} for name, values in loadings.items()}
+        return store_jointly(data, scores, varm, copy=copy)
+    inputs = inputs_of(parts[mod], columns=[batch_key])
+    offsets = cast(Methylation, views[0].source).offsets
+    whole = replace(scores, inputs=inputs, varm={f"{key_added}_loadings": loadings[mod]})
+    return store(data, names[0], whole, estimated_levels(parts[mod], offsets, levels[0]), copy=copy)
 
 
 class _Choice(NamedTuple):

@@ -14,7 +14,7 @@ from .._data import (
     Data,
     Mask,
     Seed,
-    context,
+    check_not_merip,
     feature_mask,
     get_counts,
     get_offsets,
@@ -30,7 +30,7 @@ from .._results import Result, check_key, estimated_levels, store
 from ..core.likelihood import BetaBinomial
 from ..core.posterior import DISPERSION, EPSILON, LEVEL
 from ..core.problem import Priors, Problem
-from ..core.summary import global_level_share, moments, summarise_with_halves
+from ..core.summary import global_level_share, moments, summarise_observed
 from ..core.trend import Basis
 from ._design import Columns, as_list, build_design, check_design
 from ._inference import Inference, Method, spread, trend_curves
@@ -127,11 +127,7 @@ def fit(
     check_key(adata, "fit", key_added)
     infer = Inference(method, max_steps, n_draws, n_warmup, n_chains, rng)
     infer.check_options(fit, priors=priors)
-    if context(adata) == "m6A":
-        raise ValueError(
-            "These are MeRIP-seq counts, whose spread between replicates follows the libraries' depths, so `tl.fit` "
-            "does not apply. Use `methvar.tl.peak_clusters`."
-        )
+    check_not_merip(adata, "tl.fit")
     cell_levels = uses_cell_offset(adata, cell_offset)
     basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
     counts, mask = get_counts(adata), feature_mask(adata, mask_var, default="pass_filter")
@@ -139,14 +135,15 @@ def fit(
 
     with timed(f"Fitted {mask.sum():,} features in {adata.n_obs:,} cells"):
         offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key)
-        summary, halves = summarise_with_halves(counts, offsets=offsets)
+        observed, summary, halves = summarise_observed(counts, offsets=offsets)
         everywhere = moments(summary)
-        features = np.flatnonzero(mask & (everywhere.cells > 0))
-        if not (everywhere.cells[features] > 1).any():
+        chosen = np.flatnonzero(mask[observed])
+        features = observed[chosen]
+        if not (everywhere.cells[chosen] > 1).any():
             raise ValueError("No feature is observed in two cells or more. Check `cov`, `min_cov` and `mask_var`.")
         if "context" not in adata.var and cell_offset is None:
-            warn_if_like_ch(expit(everywhere.level[everywhere.cells > 0]))
-        summary, start = summary.take(features), everywhere.take(features)
+            warn_if_like_ch(expit(everywhere.level))
+        summary, start = summary.take(chosen), everywhere.take(chosen)
         hits, misses, sites = summary.totals()[:, :, 0]
         likelihood = BetaBinomial.of(summary.restricted(offsets.spent[features]) if offsets else summary)
         del summary

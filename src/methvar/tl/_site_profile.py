@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._checks import check_choice, check_integer
-from .._data import record
 from .._files import StrPath
+from .._records import record
 from ..core.genome import check_shared_chroms, chrom_key
 from ..core.sites import run_members
 from ..io._call_reader import CellSites
@@ -116,7 +116,7 @@ def site_profile(
         obs=beside(opened.obs, {"profile_contrast": inner - outer}),
         var=pd.DataFrame({"offset": offset, "context": context, "unit": "sites"}, index=offset.astype(str)),
         layers={"mc": mc, "cov": cov},
-        uns={"site_profile": record(params, n_positions=len(regions))},
+        uns={"site_profile": record("site_profile", params, n_positions=len(regions))},
     )
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from .._checks import check_between, check_integer, listing
-from .._data import Seed, record
+from .._data import Seed
 from .._files import StrPath
 from .._logging import logger, timed
+from .._records import record
 from ..core.genome import chrom_key, excluded_keys, warn_of_unknown_exclusions
 from ..core.scan import Span, scan
 from ..core.scan_tiles import TILE
@@ -124,7 +125,8 @@ def variable_regions(
     regions = regions[regions["qvalue"] <= fdr].copy()
     regions.index = pd.Index(coordinate_names(regions), dtype=str)
     regions.attrs = record(
-        {"context": view.context, "fdr": fdr, "widths": widths, "exclude_chroms": list(excluded.values()), "rng": rng}
+        "variable_regions",
+        {"context": view.context, "fdr": fdr, "widths": widths, "exclude_chroms": list(excluded.values()), "rng": rng},
     )
     logger.info("Found %d regions at a false discovery rate of %g.", len(regions), fdr)
     return regions

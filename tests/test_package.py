@@ -1,8 +1,10 @@
 import inspect
 import pkgutil
+import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -26,13 +28,32 @@ def test_importing_and_asking_for_help_load_nothing_heavy():
 
 
 def test_core_needs_no_anndata():
-    names = [f"methvar.core.{module.name}" for module in pkgutil.iter_modules(methvar.core.__path__)]
+    names = [module.name for module in pkgutil.walk_packages(methvar.core.__path__, "methvar.core.")]
     assert not modules_after(f"import {', '.join(names)}") & {"anndata", "scanpy", "mudata", "matplotlib"}
 
 
 @pytest.mark.parametrize(("space", "name"), PUBLIC)
 def test_every_public_function_has_an_example(space, name):
     assert f"mv.{space}.{name}(" in inspect.getdoc(getattr(getattr(mv, space), name))
+
+
+@pytest.mark.parametrize(("space", "name"), PUBLIC)
+def test_no_placeholder_is_left_in_a_docstring(space, name):
+    assert not re.search(r"(?m)^\{\w+\}$", inspect.getdoc(getattr(getattr(mv, space), name)))
+
+
+def test_n_jobs_reaches_every_pass_and_ends_with_the_call(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(
+        "methvar._parallel.ThreadPoolExecutor", lambda size: sizes.append(size) or ThreadPoolExecutor(1)
+    )
+    adata = mv.datasets.simulate_groups(n_features=100)
+    sizes.clear()
+    mv.tl.diff(adata, "group", n_jobs=7)
+    assert set(sizes) == {7}
+    monkeypatch.setattr(mv.settings, "n_jobs", 3)
+    mv.pp.qc(adata)
+    assert sizes[-1] == 3
 
 
 def test_a_missing_extra_names_its_command(monkeypatch):

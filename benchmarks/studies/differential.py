@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import methvar as mv
-from methvar.core.diff_plan import TESTS
+from methvar.core.diff.plan import TESTS
 from methvar.datasets._simulate_groups import many_groups
 
 METHODS = {"joint": "#0072b2", "scmet": "#d55e00", "fisher": "#777777"}

@@ -11,8 +11,8 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import methvar as mv
-from methvar.core.mixture import expectation
-from methvar.core.peak_clusters import cluster_peaks
+from methvar.core.peaks.clusters import cluster_peaks
+from methvar.core.peaks.mixture import expectation
 
 METHODS = ("two_level", "metcluster")
 THREE = {"degrees": (0.55, 0.72, 0.88)}

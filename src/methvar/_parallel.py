@@ -6,19 +6,38 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, TypeVar
+from contextvars import ContextVar, copy_context
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 from ._checks import check_integer
 from ._settings import settings
 
 T = TypeVar("T")
 R = TypeVar("R")
+P = ParamSpec("P")
+
+_CALLS_JOBS: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+
+
+def takes_n_jobs(function: Callable[P, R]) -> Callable[P, R]:
+    """Apply a public function's `n_jobs` to every `ordered_map` within it, so that nothing has to pass it down."""
+
+    @wraps(function)
+    def limited(*args: P.args, **options: P.kwargs) -> R:
+        token = _CALLS_JOBS.set(thread_count(options.get("n_jobs")))  # type: ignore[arg-type]
+        try:
+            return function(*args, **options)
+        finally:
+            _CALLS_JOBS.reset(token)
+
+    return limited
 
 
 def thread_count(n_jobs: int | None = None) -> int:
-    """Resolve `n_jobs`: the argument, else the setting, else (as for -1) every available core."""
-    n_jobs = settings.n_jobs if n_jobs is None else n_jobs
+    """Resolve `n_jobs`: the argument, else that of the public call, else the setting, else (as for -1) every core."""
+    if n_jobs is None:
+        n_jobs = _CALLS_JOBS.get() or settings.n_jobs
     if n_jobs is None or n_jobs == -1:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     check_integer("n_jobs", n_jobs)
@@ -51,7 +70,7 @@ def ordered_map(
         return
     threads = thread_count(n_jobs)
     with ThreadPoolExecutor(threads) as pool:
-        yield from _in_order(lambda item: pool.submit(function, item), items, threads)
+        yield from _in_order(lambda item: pool.submit(copy_context().run, function, item), items, threads)
 
 
 def _in_order(submit: Callable[[T], Any], items: Iterable[T], workers: int) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import pytest
 
 import methvar as mv
 from methvar.cli import _analysis, main
-from methvar.io import _call_reader
+from methvar.io.calls import reader
 
 
 @pytest.fixture
@@ -18,8 +18,8 @@ def files(tmp_path, monkeypatch):
 
 @pytest.fixture
 def opened(monkeypatch):
-    read, paths = _call_reader.read_rows, []
-    monkeypatch.setattr(_call_reader, "read_rows", lambda path, *a, **k: paths.append(path) or read(path, *a, **k))
+    read, paths = reader.read_rows, []
+    monkeypatch.setattr(reader, "read_rows", lambda path, *a, **k: paths.append(path) or read(path, *a, **k))
     return paths
 
 

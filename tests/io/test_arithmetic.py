@@ -28,8 +28,8 @@ def check(adata):
 @pytest.fixture(params=["dense", "csr"])
 def layout(request, monkeypatch):
     if request.param == "csr":
-        monkeypatch.setattr("methvar.io._call_counts._ROOMY_ENTRIES", 1)
-        monkeypatch.setattr("methvar.io._matrix._DENSE_ENTRIES", 1)
+        monkeypatch.setattr("methvar.io.counting.rows._ROOMY_ENTRIES", 1)
+        monkeypatch.setattr("methvar.io.tables.matrix._DENSE_ENTRIES", 1)
     return request.param
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import methvar as mv
-from methvar.core.nearest import nearest
+from methvar.genome.nearest import nearest
 from methvar.pp import _cpg_density
 
 GTF = """\

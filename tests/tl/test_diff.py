@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import methvar as mv
-from methvar.core import diff_source
+from methvar.core.diff import summaries as diff_source
 
 
 def score(adata, test, tolerance=0.41):
@@ -355,7 +355,7 @@ def test_low_means_are_remarked_on_only_without_a_context():
 def test_tables_name_what_is_missing(small):
     with pytest.raises(ValueError, match=r"Call `methvar\.tl\.diff` first"):
         mv.get.diff(small, key="other")
-    with pytest.raises(ValueError, match="`group` is 'L4'"):
+    with pytest.raises(ValueError, match="`group` names 'L4'"):
         mv.get.diff(small, group="L4")
 
 

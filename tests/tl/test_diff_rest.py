@@ -6,7 +6,7 @@ from containers import with_layout
 from scipy.special import logit
 
 import methvar as mv
-from methvar.core import diff_source
+from methvar.core.diff import summaries as diff_source
 from methvar.datasets._simulate_groups import many_groups
 
 

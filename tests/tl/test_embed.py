@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import methvar as mv
-from methvar.core import relevance
+from methvar.core.embed import relevance
 from methvar.tl import _embed
 
 simulate = mv.datasets.simulate_cell_types

@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 from scipy.stats import betabinom, norm, spearmanr
 
 import methvar as mv
-from methvar.core.elbo import loss_and_gradients
-from methvar.core.simulate import simulate_counts, simulate_truth
+from methvar.core.scmet.elbo import loss_and_gradients
+from methvar.core.scmet.simulate import simulate_counts, simulate_truth
 from methvar.datasets._public import EMBRYO_CLASSES
 from methvar.datasets._simulate import annotated
 

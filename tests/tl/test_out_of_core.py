@@ -12,7 +12,7 @@ from containers import from_counts, with_layout
 from distributed import Client, LocalCluster
 
 import methvar as mv
-from methvar.core import lazy
+from methvar._data import lazy
 
 
 def analyse(adata, **options):

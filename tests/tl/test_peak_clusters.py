@@ -6,8 +6,8 @@ from scipy import optimize, special, stats
 from sklearn.metrics import adjusted_rand_score
 
 import methvar as mv
-from methvar.core.mixture import expectation
-from methvar.core.peak_clusters import cluster_peaks
+from methvar.core.peaks.clusters import cluster_peaks
+from methvar.core.peaks.mixture import expectation
 
 METHODS = ["two_level", "metcluster"]
 OFFSETS = [-0.7, 0.7, 0, 0.7, -0.7, 0]

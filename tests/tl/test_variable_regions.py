@@ -5,7 +5,7 @@ import pytest
 from planted import plant, recovery
 
 import methvar as mv
-from methvar.io import _store_view
+from methvar.io.store import view as _store_view
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
-from .._logging import logger
-from .._version import __version__
+from methvar._logging import logger
+from methvar._version import __version__
+
 from ._peaks import peaks
 from ._run import demo, run
 

@@ -5,14 +5,15 @@ from typing import Any
 
 from anndata import AnnData
 
-from .. import get, pp, tl
-from .._checks import check_between
-from .._data import column, recorded_min_cov
-from .._inputs import what_changed
-from .._logging import logger
-from .._records import records
-from .._results import remove, remove_outdated
-from ..io._text import write_text
+from methvar import get, pl, pp, tl
+from methvar._checks import check_between
+from methvar._data import column, recorded_min_cov
+from methvar._data.inputs import what_changed
+from methvar._data.records import records
+from methvar._data.results import remove, remove_outdated
+from methvar._logging import logger
+from methvar.io.tables.text import write_text
+
 from ._options import Analysis
 
 H5AD, FEATURES, CELLS, DIFFERENTIAL, FIGURE = (
@@ -66,7 +67,7 @@ def analyse(adata: AnnData, options: Analysis) -> None:
 
         tl.embed(adata, batch_key=options.batch_key)
         cluster(adata, options.resolution)
-    remove_outdated(adata)
+    remove_outdated(adata, None)
     if (groupby := _groups_to_compare(adata, options)) is not None:
         sides: dict[str, Any] = {"reference": options.reference, "replicate_key": options.replicate_key}
         tl.diff(adata, groupby, **sides, **model, batch_key=options.batch_key)
@@ -105,12 +106,12 @@ def _groups_to_compare(adata: AnnData, options: Analysis) -> str | None:
 
 def write(adata: AnnData, options: Analysis, folder: Path) -> None:
     """Write the tables, the figure and the object."""
-    from ._figure import summary_figure
+    from matplotlib.figure import Figure
 
     write_text(get.features(adata), folder / FEATURES)
     write_text(adata.obs.rename(columns={"cell": "obs_cell"}).rename_axis("cell").reset_index(), folder / CELLS)
     groupby = _groups_to_compare(adata, options)
     if groupby is not None:
         write_text(get.diff(adata), folder / DIFFERENTIAL)
-    summary_figure(adata, groupby, folder / FIGURE)
+    pl.summary(adata, key=None if groupby is None else "diff", figure=Figure()).savefig(folder / FIGURE, dpi=130)
     adata.write_h5ad(folder / H5AD)

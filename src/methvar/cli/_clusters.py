@@ -9,9 +9,9 @@ import scanpy as sc
 from anndata import AnnData
 from scipy import sparse
 
-from .._inputs import inputs_of
-from .._logging import logger, timed
-from .._results import Result, store
+from methvar._data import Result, inputs_of, store
+from methvar._logging import logger, timed
+
 from ._analysis import FEWEST_TO_CLUSTER
 
 # Cells closer than this share of the embedding's spread lie at one point. It is far above the rounding error.

@@ -7,19 +7,20 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from .. import io
-from .._checks import listing
-from ..core.contexts import context_name
-from ..io._call_plan import plan_features
-from ..io._call_reader import Reader, make_reader
-from ..io._call_sources import store_source
-from ..io._cells import lists_files, resolve_cells
-from ..io._columns import storable
-from ..io._gtf import is_annotation, read_genes
-from ..io._methscan_prepare import PrepareFolder, is_prepare_folder
-from ..io._resume import fingerprint
-from ..io._site_store import is_site_store
-from ..io._text import open_table
+from methvar import io
+from methvar._checks import listing
+from methvar.genome.contexts import context_name
+from methvar.io.annotation.gtf import is_annotation, read_genes
+from methvar.io.calls.cells import lists_files, resolve_cells
+from methvar.io.calls.reader import Reader, make_reader
+from methvar.io.calls.resume import fingerprint
+from methvar.io.counting.plan import plan_features
+from methvar.io.counting.sources import store_source
+from methvar.io.store.methscan import PrepareFolder, is_prepare_folder
+from methvar.io.store.sites import is_site_store
+from methvar.io.tables.columns import storable
+from methvar.io.tables.text import open_table
+
 from ._options import Reading
 
 Kind = Literal["files", "store", "prepared", "amethyst", "object", "mcds", "matrix", "table"]

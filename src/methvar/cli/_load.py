@@ -9,17 +9,19 @@ import anndata
 import pandas as pd
 from anndata import AnnData
 
-from .. import io, pp, tl
-from .._data import modality, mudata_defaults
-from .._files import replacing
-from .._logging import logger
-from .._version import __version__
-from ..core.contexts import context_name
-from ..io._resume import PARTS, file_state, keeping_rows
-from ..io._site_store import MANIFEST, is_site_store, open_store
+from methvar import io, pp, tl
+from methvar._data import modality
+from methvar._data.modalities import read_h5mu
+from methvar._logging import logger
+from methvar._version import __version__
+from methvar.genome.contexts import context_name
+from methvar.io.calls.resume import PARTS, file_state, keeping_rows
+from methvar.io.commit import replacing
+from methvar.io.store.sites import MANIFEST, is_site_store, open_store
+
 from ._inputs import Inputs, annotated
 from ._options import Reading
-from ._output import Results
+from ._output import Staged
 
 STORE, REGIONS = "sites", "regions.bed"
 KEPT = (
@@ -36,7 +38,7 @@ def by_products(inputs: Inputs, options: Reading) -> list[str]:
     return [STORE] * imports + [REGIONS] * discovers
 
 
-def load(inputs: Inputs, options: Reading, results: Results) -> AnnData:
+def load(inputs: Inputs, options: Reading, results: Staged) -> AnnData:
     """Read counts or calls, and annotate them. A site store and regions that are found on the way join `results`."""
     adata = _read_counts(inputs, options) if inputs.reader is None else _read_calls(inputs, options, results)
     adata.obs = annotated(adata.obs, inputs, options)
@@ -49,13 +51,8 @@ def load(inputs: Inputs, options: Reading, results: Results) -> AnnData:
 
 def _name_genes(adata: AnnData, gtf: Path) -> None:
     """Add each feature's nearest gene. The input's own genes, such as those of promoters, keep their columns."""
-    if "gene" not in adata.var or "nearest_gene" in adata.uns:
-        pp.nearest_gene(adata, gtf)
-        return
-    places = AnnData(var=adata.var.filter(["chrom", "start", "end"]))
-    pp.nearest_gene(places, gtf)
-    for name, values in places.var.filter(like="gene").items():
-        adata.var[f"nearest_{name}"] = values
+    has_own = "gene" in adata.var and "nearest_gene" not in adata.uns
+    pp.nearest_gene(adata, gtf, key_added="nearest" if has_own else "nearest_gene")
 
 
 def _read_counts(inputs: Inputs, options: Reading) -> AnnData:
@@ -77,17 +74,12 @@ def _read_stored(path: Path) -> Any:
     if path.suffix.lower() == ".zarr":
         return io.read_zarr(path)
     try:
-        if path.suffix.lower() == ".h5ad":
-            return anndata.read_h5ad(path)
-        import mudata
-
-        with mudata_defaults():
-            return mudata.read_h5mu(path)
+        return anndata.read_h5ad(path) if path.suffix.lower() == ".h5ad" else read_h5mu(path)
     except (OSError, KeyError, TypeError) as error:
         raise ValueError(f"{path} cannot be read ({error}). Check that it was written in full.") from error
 
 
-def _read_calls(inputs: Inputs, options: Reading, results: Results) -> Any:
+def _read_calls(inputs: Inputs, options: Reading, results: Staged) -> Any:
     files, regions, work, reader = inputs.source, inputs.regions, results.work.folder, inputs.reader
     counting: dict[str, Any] = {"context": options.context or "CG", "unit": options.unit or "sites"}
     parsing = {name: getattr(reader, name) for name in ("format", "pool_strands", "fasta")}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from cyclopts import Parameter
 
-from .._files import as_path
+from methvar._paths import as_path
 
 Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)]
 

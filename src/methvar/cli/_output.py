@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._checks import listing
-from .._commit import Work, files_under, working
-from .._logging import logger
+from methvar._checks import listing
+from methvar._logging import logger
+from methvar.io.commit import Work, files_under, working
+
 from ._unlisted import unlisted_results
 
 _FORMAT = "methvar results 1"
@@ -18,7 +19,7 @@ _READ_BYTES = 2**22
 
 
 @dataclass(frozen=True)
-class Results:
+class Staged:
     """Where a command puts its files until it has succeeded."""
 
     work: Work
@@ -36,7 +37,7 @@ def results_folder(
     inputs: Iterable[Path],
     overwrite: bool,
     keeps: str = "",
-) -> Iterator[Results]:
+) -> Iterator[Staged]:
     """Lock `out`; if the block succeeds, what it staged takes the place of the command's earlier results.
 
     `writes` names what this run may write, and `others` what else an earlier run may have left. Those of them that
@@ -67,7 +68,7 @@ def results_folder(
 
     with working(folder, out, keeps=keeps) as work:
         earlier_results()
-        results = Results(work, {})
+        results = Staged(work, {})
         try:
             yield results
             outdated, staying = earlier_results()  # again, since the run may have taken hours

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 from cyclopts import Parameter
 
 import methvar as mv
-
-from .._checks import check_choice, check_integer
-from .._files import as_path
-from .._logging import logger
+from methvar._checks import check_choice, check_integer
+from methvar._logging import logger
+from methvar._paths import as_path
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -81,11 +80,12 @@ def peaks(
     overwrite
         Replace earlier results in the output folder.
     """
-    from .._parallel import thread_count
-    from ..io._gtf import is_annotation, read_gtf
-    from ..io._merip_reads import _read_pairs
-    from ..io._text import write_text
-    from ..tl._peak_clusters import _candidates
+    from methvar._data.peaks import cluster_counts
+    from methvar._parallel import thread_count
+    from methvar.io.annotation.gtf import is_annotation, read_gtf
+    from methvar.io.merip.count import read_pairs
+    from methvar.io.tables.text import write_text
+
     from ._output import results_folder
 
     if peaks is not None and (ip or input or shared_input):
@@ -99,7 +99,7 @@ def peaks(
     if n_clusters is not None and max_clusters is not None:
         raise ValueError("--max-clusters has no effect with --n-clusters. Leave one out.")
     check_integer("--max-clusters", max_clusters := _MAX_CLUSTERS if max_clusters is None else max_clusters)
-    sizes = _candidates(range(1, max_clusters + 1) if n_clusters is None else n_clusters)
+    sizes = cluster_counts(range(1, max_clusters + 1) if n_clusters is None else n_clusters)
     check_integer("--seed", seed, minimum=0)
     thread_count(n_jobs)
     table, peaks, gtf = as_path(table), peaks and as_path(peaks), gtf and as_path(gtf)
@@ -109,7 +109,7 @@ def peaks(
     if gtf is not None and not is_annotation(gtf):
         read_gtf(gtf, features=["exon"])  # which says what is wrong with it, if anything
     if peaks is not None:
-        replicates, reads = _read_pairs(table)
+        replicates, reads = read_pairs(table)
         inputs += [*reads["ip"], *reads["input"]]
         _check_conditions(conditions, len(replicates))
         if groupby:

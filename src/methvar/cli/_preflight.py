@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .. import pp
-from .._checks import check_between, check_choice, check_integer
-from .._data import column, labels
-from ..tl._comparisons import comparisons
+from methvar import pp
+from methvar._checks import check_between, check_choice, check_integer
+from methvar._data import column, labels
+from methvar._data.comparisons import comparisons
+
 from ._analysis import FEWEST_TO_COMPARE
 from ._inputs import Inputs
 from ._options import Analysis, Reading

@@ -3,8 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from .. import datasets
-from .._files import as_path
+from methvar import datasets
+from methvar._paths import as_path
+
 from ._options import Analysis, Reading
 
 _DEMO = Path("methvar_demo")

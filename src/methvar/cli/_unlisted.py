@@ -7,9 +7,9 @@ import anndata as ad
 import h5py
 import pandas as pd
 
-from .._commit import files_under
-from ..io._site_store import MANIFEST, open_store
-from ..io._text import open_table
+from methvar.io.commit import files_under
+from methvar.io.store.sites import MANIFEST, open_store
+from methvar.io.tables.text import open_table
 
 # By h5ad, the results that it always had.
 _RECORDS = {"methvar.h5ad": ("qc", "filter", "fit", "hvf"), "peaks.h5ad": ("peak_clusters",)}

@@ -7,15 +7,17 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit, logit
 
-from .._checks import check_between, check_integer
-from .._data import Seed
-from ..core.peak_counts import draw_ip
+from methvar._checks import check_between, check_integer
+from methvar._data import Seed
+from methvar._docs import documented
+from methvar.core.peaks.likelihood import draw_ip
 
 
+@documented
 def simulate_peaks(
-    *,
-    n_peaks: int = 5000,
     n_replicates: int = 6,
+    n_peaks: int = 5000,
+    *,
     degrees: Sequence[float] = (0.55, 0.72, 0.88),
     weights: Sequence[float] | None = None,
     precision: float | Sequence[float] = 60.0,
@@ -30,7 +32,7 @@ def simulate_peaks(
 
     Parameters
     ----------
-    n_peaks, n_replicates
+    n_replicates, n_peaks
         The size of the result.
     degrees
         Each cluster's methylation degree: its share of IP reads.
@@ -44,8 +46,7 @@ def simulate_peaks(
         A shift of logit degree for each replicate.
     depth
         The median peak's IP plus input reads per replicate. Depths are log-normal between peaks.
-    rng
-        A seed or generator.
+    {rng}
 
     Returns
     -------
@@ -107,7 +108,8 @@ def mettl3() -> AnnData:
     >>> mv.datasets.mettl3().shape
     (4, 14158)
     """
-    from ..io._merip_table import read_merip
+    from methvar.io.merip.table import read_merip
+
     from ._fetch import fetch
 
     columns = [f"{condition}_{{}}{number}" for condition in ("control", "treatment") for number in ("", ".1")]

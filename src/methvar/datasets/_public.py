@@ -5,7 +5,8 @@ import pandas as pd
 import polars as pl
 from anndata import AnnData
 
-from .._checks import check_choice
+from methvar._checks import check_choice
+
 from ._fetch import fetch
 
 EMBRYO_CLASSES = ("promoters", "genebody", "CGI", "IAP", "active_enhancers")

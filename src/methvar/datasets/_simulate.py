@@ -5,11 +5,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
-from .._checks import check_between, check_integer
-from .._data import Seed
-from ..core.simulate import Truth, simulate_counts, simulate_truth
+from methvar._checks import check_between, check_integer
+from methvar._data import Seed
+from methvar._docs import documented
+from methvar.core.scmet.simulate import Truth, simulate_counts, simulate_truth
 
 
+@documented
 def simulate(
     n_cells: int = 100, n_features: int = 300, *, n_cpgs: int = 15, s_gamma: float = 0.25, rng: Seed = 0
 ) -> AnnData:
@@ -26,8 +28,7 @@ def simulate(
         CpGs per feature. The paper uses 8, 15 and 50.
     s_gamma
         Standard deviation of the residual overdispersion.
-    rng
-        A seed or a generator.
+    {rng}
 
     Returns
     -------

@@ -11,12 +11,14 @@ import pandas as pd
 import polars as pl
 from scipy.special import expit
 
-from .._checks import check_between, check_integer, check_unused
-from .._data import Seed
-from .._files import StrPath, as_path, replacing
-from .._logging import progress
-from .._parallel import ordered_map
-from ..io._text import write_text
+from methvar._checks import check_between, check_integer, check_unused
+from methvar._data import Seed
+from methvar._docs import documented
+from methvar._logging import progress
+from methvar._parallel import ordered_map
+from methvar._paths import StrPath, as_path
+from methvar.io.commit import replacing
+from methvar.io.tables.text import write_text
 
 _WIDTH, _SPACING, _CHROMOSOMES = 3000, 8000, 4
 
@@ -30,7 +32,7 @@ class CallFiles(NamedTuple):
     truth: pd.DataFrame
 
 
-class _Genome(NamedTuple):
+class _SimulatedSites(NamedTuple):
     chrom: np.ndarray
     pos: np.ndarray
     segment: np.ndarray
@@ -40,11 +42,12 @@ class _Genome(NamedTuple):
     gamma: np.ndarray
 
 
+@documented
 def simulate_calls(
     folder: StrPath,
-    *,
     n_cells: int = 120,
     n_regions: int = 2000,
+    *,
     n_types: int = 3,
     variable: float = 0.1,
     coverage: float = 0.2,
@@ -67,8 +70,7 @@ def simulate_calls(
         The share of regions that differ between cell types.
     coverage
         The share of CpGs that a typical cell has reads for. Cells differ about threefold.
-    rng
-        A seed or a NumPy generator.
+    {rng}
 
     Returns
     -------
@@ -112,7 +114,9 @@ def simulate_calls(
     return CallFiles(sheet, regions, files, truth)
 
 
-def _genome(n_regions: int, n_types: int, n_variable: int, rng: np.random.Generator) -> tuple[_Genome, pd.DataFrame]:
+def _genome(
+    n_regions: int, n_types: int, n_variable: int, rng: np.random.Generator
+) -> tuple[_SimulatedSites, pd.DataFrame]:
     chrom, place = np.divmod(np.arange(n_regions), -(-n_regions // _CHROMOSOMES))
     start = place * _SPACING + _SPACING - _WIDTH
     mean = np.tile(expit(np.append(rng.normal(0.3, 1.3, n_regions), rng.normal(1.6, 0.4, n_regions))), (n_types, 1))
@@ -135,10 +139,10 @@ def _genome(n_regions: int, n_types: int, n_variable: int, rng: np.random.Genera
     )
     truth["variable"] = np.isin(np.arange(n_regions), planted)
     truth[[f"mu_type{number + 1}" for number in range(n_types)]] = mean[:, :n_regions].T
-    return _Genome(chrom[region][order], pos[order], segment[order], mean, gamma), truth
+    return _SimulatedSites(chrom[region][order], pos[order], segment[order], mean, gamma), truth
 
 
-def _write_cell(genome: _Genome, cell: tuple[Path, int, float, np.random.Generator]) -> None:
+def _write_cell(genome: _SimulatedSites, cell: tuple[Path, int, float, np.random.Generator]) -> None:
     path, cell_type, depth, rng = cell
     mean, precision = genome.mean[cell_type], 1 / genome.gamma - 1
     rate = rng.beta(mean * precision, (1 - mean) * precision)

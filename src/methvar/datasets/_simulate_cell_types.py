@@ -7,11 +7,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit, logit
 
-from .._checks import check_between, check_choice, check_integer, check_unused
-from .._data import Seed
-from .._parallel import ordered_map
+from methvar._checks import check_between, check_choice, check_integer, check_unused
+from methvar._data import Seed
+from methvar._docs import documented
+from methvar._parallel import ordered_map
 
 
+@documented
 def simulate_cell_types(
     n_cells: int = 400,
     n_features: int = 2000,
@@ -49,8 +51,7 @@ def simulate_cell_types(
         ``"CG"`` or ``"CH"``.
     level_sd
         Standard deviation of the cells' global logit levels: by default 0 for CG and 0.6 for CH.
-    rng
-        A seed or a generator.
+    {rng}
 
     Returns
     -------

@@ -8,13 +8,16 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit, logit
 
-from .._checks import check_between, check_integer
-from .._data import Seed
-from ..core.simulate import W_GAMMA, simulate_counts, simulate_truth
-from ..core.trend import Basis
+from methvar._checks import check_between, check_integer
+from methvar._data import Seed
+from methvar._docs import documented
+from methvar.core.scmet.simulate import W_GAMMA, simulate_counts, simulate_truth
+from methvar.core.scmet.trend import Basis
+
 from ._simulate import annotated
 
 
+@documented
 def simulate_groups(
     n_cells: int | Sequence[int] = 100,
     n_features: int = 300,
@@ -58,8 +61,7 @@ def simulate_groups(
         Use the same donors in both groups.
     donor_sd, donor_level_sd
         Standard deviations between donors of the logit mean: at each feature, and genome-wide.
-    rng
-        A seed or a generator.
+    {rng}
 
     Returns
     -------

@@ -3,19 +3,22 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from mudata import MuData
 
-from .._checks import check_between, check_integer
-from .._data import Seed, mudata_defaults
-from ..core.simulate import simulate_counts, simulate_truth
+from methvar._checks import check_between, check_integer
+from methvar._data import Data, Seed
+from methvar._data.modalities import assemble
+from methvar._docs import documented
+from methvar.core.scmet.simulate import simulate_counts, simulate_truth
+
 from ._simulate import annotated
 
 _STAGES = 4
 
 
+@documented
 def simulate_rna(
     n_cells: int = 200, n_genes: int = 1000, *, s_gamma: float = 0.5, linked_share: float = 0.05, rng: Seed = 0
-) -> MuData:
+) -> Data:
     """Simulate negative binomial read counts and promoter methylation of the same cells, over four stages.
 
     The overdispersion of expression falls with its mean. Linked genes gain promoter methylation and lose expression
@@ -29,8 +32,7 @@ def simulate_rna(
         Standard deviation of the residual overdispersion, in both modalities.
     linked_share
         The share of genes that are linked.
-    rng
-        A seed or a generator.
+    {rng}
 
     Returns
     -------
@@ -70,5 +72,4 @@ def simulate_rna(
         counts[row] = generator.poisson(generator.gamma(1 / delta, delta * mu * size * np.exp(-2 * silencing[row])))
     var = pd.DataFrame({"linked": linked, "true_mu": mu, "true_delta": delta, "true_epsilon": epsilon}, index=genes)
     rna = AnnData(counts, obs=met.obs.assign(true_size_factor=sizes), var=var)
-    with mudata_defaults():
-        return MuData({"met": met, "rna": rna})
+    return assemble({"met": met, "rna": rna}, {})

@@ -1,19 +1,18 @@
 """The tables of differential tests."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from .._checks import check_choice
-from .._data import Data, column, modality
-from .._records import stored
+from methvar._data import Data, column, modality
+from methvar._data.differences import diff_rows, stored_tests
+from methvar._docs import documented
 
 _ANNOTATIONS = ("chrom", "start", "end", "gene")
 
 
+@documented
 def diff(
     adata: Data,
     *,
@@ -37,10 +36,8 @@ def diff(
         Keep only these of ``"mu"``, ``"epsilon"`` and ``"gamma"``.
     significant
         Keep only the calls.
-    key
-        The `key_added` of :func:`methvar.tl.diff`.
-    mod
-        The modality of a MuData.
+    {diff_key}
+    {mod}
 
     Returns
     -------
@@ -79,6 +76,7 @@ def diff(
     return table.assign(**annotations)
 
 
+@documented
 def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> pd.DataFrame:
     """Return one row per comparison: its size, its genome-wide shifts, and the features tested and called.
 
@@ -86,10 +84,8 @@ def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> p
     ----------
     adata
         Data after :func:`methvar.tl.diff`.
-    key
-        The `key_added` of :func:`methvar.tl.diff`.
-    mod
-        The modality of a MuData.
+    {diff_key}
+    {mod}
 
     Returns
     -------
@@ -111,7 +107,7 @@ def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> p
     [1.0]
     """
     adata = modality(adata, mod)
-    result, matrices = _stored(adata, key)
+    result, matrices = stored_tests(adata, key)
     counted = ["cells", "replicates"] if "replicate_key" in result["params"] else ["cells"]
     names = [f"n_{what}_{side}" for what in counted for side in ("group", "reference")]
     table = {"group": list(result["groups"]), "reference": result["params"]["reference"]}
@@ -121,57 +117,3 @@ def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> p
         calls, higher = matrices["significant"][:, :, index], matrices["effect"][:, :, index] > 0
         table |= {f"n_{test}_higher": (calls & higher).sum(axis=0), f"n_{test}_lower": (calls & ~higher).sum(axis=0)}
     return pd.DataFrame(table)
-
-
-def diff_rows(
-    adata: AnnData, key: str, group: str | Sequence[str] | None, test: str | Sequence[str] | None
-) -> pd.DataFrame:
-    """Return the ranked table with each feature's ``position`` in ``var``, which is unique even if names are not."""
-    result, matrices = _stored(adata, key)
-    groups, tests = pd.Index(list(result["groups"])), pd.Index(list(result["tests"]))
-    pairs = [(g, t) for g in _positions("group", group, groups) for t in _positions("test", test, tests)]
-    effect, prob, calls = matrices["effect"], matrices["prob"], matrices["significant"]
-    covered = {g: np.flatnonzero(matrices["cells"][:, g].any(axis=1)) for g in {g for g, _ in pairs}}
-
-    def ranked(g: int, t: int) -> np.ndarray:
-        j = covered[g]
-        doubt = matrices["pvalue"][j, g] if "pvalue" in matrices else -prob[j, g, t]
-        return j[np.lexsort((-np.abs(effect[j, g, t]), doubt, ~calls[j, g, t]))]
-
-    j, lengths = np.concatenate([ranked(g, t) for g, t in pairs]), [len(covered[g]) for g, _ in pairs]
-    g, t = np.repeat(pairs, lengths, axis=0).T
-    effect, prob = effect[j, g, t].astype(float), prob[j, g, t].astype(float)
-    table = {
-        "position": j,
-        "group": groups[g],
-        "reference": result["params"]["reference"],
-        "test": tests[t],
-        "rank": np.concatenate([np.arange(1, length + 1) for length in lengths]),
-        "effect": effect,
-        "direction": pd.Categorical.from_codes(np.where(np.isnan(effect), -1, effect > 0), ["lower", "higher"]),
-        "prob": prob,
-        **({"pvalue": matrices["pvalue"][j, g]} if "pvalue" in matrices else {}),
-        "significant": calls[j, g, t],
-        "tested": np.isfinite(prob),
-    }
-    sides = ("group", "reference")
-    table |= {f"estimate_{side}": matrices[side][j, g, t] for side in sides}
-    table |= {f"rate_{side}": matrices[side][j, g, 0] for side in sides}
-    table |= {f"n_cells_{side}": matrices["cells"][j, g, index] for index, side in enumerate(sides)}
-    return pd.DataFrame(table, copy=False)
-
-
-def _stored(adata: AnnData, key: str) -> tuple[Any, dict[str, np.ndarray]]:
-    result = stored(adata, key, "diff")
-    if f"{key}_significant" not in adata.varm:
-        raise ValueError(f"`varm` lacks the results that go with `uns[{key!r}]`. Call `methvar.tl.diff` again.")
-    names = ["effect", "prob", "significant", "group", "reference", "cells"]
-    names += ["pvalue"] * (result["params"]["method"] == "fisher")
-    return result, {name: np.asarray(adata.varm[f"{key}_{name}"]) for name in names}
-
-
-def _positions(argument: str, wanted: str | Sequence[str] | None, known: pd.Index) -> list[int]:
-    names = list(known) if wanted is None else [str(name) for name in np.atleast_1d(wanted)]
-    for name in names or [None]:
-        check_choice(argument, name, known)
-    return [known.get_loc(name) for name in dict.fromkeys(names)]

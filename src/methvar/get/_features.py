@@ -2,10 +2,12 @@
 
 import pandas as pd
 
-from .._data import Data, modality
-from .._records import result_column, stored
+from methvar._data import Data, modality, result_column, stored
+from methvar._data.access import table
+from methvar._docs import documented
 
 
+@documented
 def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.DataFrame:
     """Return one row per feature with its name and every column of ``var``, the most variable first.
 
@@ -15,8 +17,7 @@ def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.Dat
         Data at any stage. Without a ranking, the order is the object's.
     key
         The `key_added` of the :func:`methvar.tl.hvf` or :func:`methvar.tl.lvf` call that sets the order.
-    mod
-        The modality of a MuData.
+    {mod}
 
     Examples
     --------
@@ -29,8 +30,6 @@ def features(adata: Data, *, key: str = "hvf", mod: str | None = None) -> pd.Dat
     """
     adata = modality(adata, mod)
     ranked_by = "hvf" if key == "hvf" else stored(adata, key, "hvf", "lvf")["tool"]
-    var = adata.var
-    table = var if isinstance(var, pd.DataFrame) else var.to_memory()
-    table = table.rename(columns={"feature": "var_feature"}).rename_axis("feature").reset_index()
+    rows = table(adata, "var").rename(columns={"feature": "var_feature"}).rename_axis("feature").reset_index()
     rank = result_column(f"{ranked_by}_rank", key, ranked_by)
-    return table.sort_values(rank, kind="stable", ignore_index=True) if rank in table else table
+    return rows.sort_values(rank, kind="stable", ignore_index=True) if rank in rows else rows

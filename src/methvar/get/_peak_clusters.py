@@ -9,20 +9,21 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._checks import check_choice
-from .._data import Data, column, modality
-from .._records import stored
-from ..tl._peak_clusters import KEY, stored_fits
+from methvar._checks import check_choice
+from methvar._data import Data, column, modality
+from methvar._data.peaks import cluster_labels, condition_fits
+from methvar._docs import documented
 
 _ANNOTATION = ("chrom", "start", "end", "strand", "gene", "transcript", "part", "metagene")
 
 
+@documented
 def peak_clusters(
     adata: Data,
     *,
     table: Literal["peaks", "clusters", "bic", "replicates"] = "peaks",
     group: str | None = None,
-    key: str = KEY,
+    key: str = "peak_clusters",
     mod: str | None = None,
 ) -> pd.DataFrame:
     """Return the results of :func:`methvar.tl.peak_clusters` as a table.
@@ -47,8 +48,7 @@ def peak_clusters(
         One condition of a run with `groupby`. By default all are returned, told apart by a ``group`` column.
     key
         The `key_added` of that run.
-    mod
-        The modality of a MuData.
+    {mod}
 
     Examples
     --------
@@ -73,26 +73,8 @@ def peak_clusters(
     return result
 
 
-def condition_fits(adata: AnnData, key: str, group: str | None) -> list[Mapping[str, Any]]:
-    """Return the stored results of every condition, or of `group` alone."""
-    fits = stored_fits(stored(adata, key, KEY))
-    if group is None:
-        return fits
-    if "group" not in fits[0]:
-        raise ValueError(f"`group` is {group!r}, but the peaks were clustered without `groupby`. Leave `group` out.")
-    check_choice("group", str(group), [fit["group"] for fit in fits])
-    return [fit for fit in fits if fit["group"] == str(group)]
-
-
 def _pick(fit: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: fit[name] for name in names if name in fit}
-
-
-def cluster_labels(adata: AnnData, fit: Mapping[str, Any]) -> pd.Categorical:
-    """Return the peaks' clusters in one condition."""
-    # Subsetting an AnnData drops unused categories, which would shift the codes.
-    names = [str(index) for index in range(fit["n_clusters"])]
-    return pd.Categorical(column(adata, "var", fit["cluster_key"])).set_categories(names, ordered=True)
 
 
 def _peaks(adata: AnnData, fit: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from .._checks import check_integer, check_unused
-from .._data import Data, Mask, Seed, feature_mask, modality
-from .._optional import require
-from .._records import stored
-from ..core.posterior import gaussian_draws
+from methvar._checks import check_integer, check_unused
+from methvar._data import Data, Mask, Seed, feature_mask, modality, stored
+from methvar._docs import documented
+from methvar._optional import require
+from methvar.core.scmet.posterior import gaussian_draws
 
 
+@documented
 def posterior(
     adata: Data, *, n_draws: int = 1000, mask_var: Mask = None, rng: Seed = 0, key: str = "fit", mod: str | None = None
 ) -> Any:
@@ -28,12 +29,9 @@ def posterior(
         Draws to make from a variational fit.
     mask_var
         The features to export, as booleans or a ``var`` column; by default all that were fitted.
-    rng
-        A seed or a generator.
-    key
-        The `key_added` of the fit.
-    mod
-        The modality of a MuData.
+    {rng}
+    {fit_key}
+    {mod}
 
     Returns
     -------

@@ -5,18 +5,19 @@ import pandas as pd
 from anndata import AnnData
 from scipy.stats import false_discovery_control
 
-from .._checks import check_integer
-from .._data import CellOffset, Data, column, get_counts, get_offsets
-from .._logging import logger
-from .._records import result_column, stored
-from ..core.correlation import correlate
-from ..core.net_rates import NetRates
-from ..tl._expression import get_expression
-from ..tl._hvf import selection_columns
-from ._pairing import Pairing, pair
-from ._selections import fit_selections
+from methvar._checks import check_integer
+from methvar._data import CellOffset, Data, get_counts, get_offsets
+from methvar._data.expression import get_expression
+from methvar._data.pairing import pair, variability_table
+from methvar._docs import documented
+from methvar._logging import logger
+from methvar._parallel import takes_n_jobs
+from methvar.core.counts.net_rates import NetRates
+from methvar.core.rna.correlation import correlate
 
 
+@takes_n_jobs
+@documented
 def rna_link(
     adata: Data,
     *,
@@ -29,6 +30,7 @@ def rna_link(
     key: str = "fit",
     rna_key: str = "rna_variability",
     mod: str | None = None,
+    n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Set each promoter's variability beside its gene's, and correlate methylation with expression.
 
@@ -56,6 +58,7 @@ def rna_link(
         The `key_added` of :func:`methvar.tl.fit` and :func:`methvar.tl.rna_variability`. Neither has to have run.
     mod
         The methylation modality, if the MuData has more than two.
+    {n_jobs}
 
     Returns
     -------
@@ -101,28 +104,3 @@ def rna_link(
     report = "{:,} cells are shared; {:,} features match {:,} genes, and {:,} match none"
     logger.info(report.format(*table.attrs.values()))
     return table
-
-
-def variability_table(paired: Pairing, key: str, rna_key: str) -> pd.DataFrame:
-    """Return the stored estimates of each matched promoter and gene."""
-    met, rna = paired.met, paired.rna
-    if key != "fit":
-        stored(met, key, "fit")
-    if rna_key != "rna_variability":
-        stored(rna, rna_key, "rna_variability")
-    table = {"gene": paired.labels(), "feature": met.var_names[paired.features]}
-    table["rna_feature"] = rna.var_names[paired.genes]
-    for name in ("mu", "epsilon"):
-        table[name] = _values(met, result_column(name, key, "fit"), paired.features, np.nan)
-    selection = fit_selections(met, key).get("hvf")
-    calls = None if selection is None else selection_columns("hvf", selection)[0]
-    table["highly_variable"] = _values(met, calls, paired.features, False)
-    for name, absent in {"rna_mu": np.nan, "rna_epsilon": np.nan, "rna_highly_variable": False}.items():
-        table[name] = _values(rna, result_column(name, rna_key, "rna_variability"), paired.genes, absent)
-    return pd.DataFrame(table)
-
-
-def _values(adata: AnnData, name: str | None, positions: np.ndarray, absent: float) -> np.ndarray:
-    if name is None or name not in adata.var:
-        return np.full(len(positions), absent)
-    return column(adata, "var", name).to_numpy()[positions]

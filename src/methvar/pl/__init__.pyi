@@ -18,3 +18,4 @@ from ._rna_link import rna_link as rna_link
 from ._selection import efdr as efdr
 from ._selection import tail_probability as tail_probability
 from ._site_profile import site_profile as site_profile
+from ._summary import summary as summary

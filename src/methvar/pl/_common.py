@@ -9,8 +9,9 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._checks import check_integer, check_unused, listing
-from .._data import column
+from methvar._checks import check_integer, check_unused, listing
+from methvar._data import column
+
 from ._text import write
 
 # Distinguishable with the common forms of colour blindness.

@@ -7,14 +7,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from .._checks import check_choice
-from .._data import Data, column, modality
-from .._records import stored
+from methvar._checks import check_choice
+from methvar._data import Data, column, modality, stored
+from methvar._docs import documented
+
 from ._common import BLACK, GREY, axes, palette
 from ._fitted import AXIS_LABELS, estimate, scale_axes, top_legend
 from ._marks import points
 
 
+@documented
 def convergence(adata: Data, *, key: str = "fit", mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot the ELBO's distance from its best value at each step or, after NUTS, each chain of ``s_gamma``.
 
@@ -22,12 +24,9 @@ def convergence(adata: Data, *, key: str = "fit", mod: str | None = None, ax: Ax
     ----------
     adata
         Data after :func:`methvar.tl.fit`.
-    key
-        The `key_added` of the fit.
-    mod
-        The modality of a MuData.
-    ax
-        Axes to draw on.
+    {fit_key}
+    {mod}
+    {ax}
 
     Examples
     --------
@@ -55,6 +54,7 @@ def convergence(adata: Data, *, key: str = "fit", mod: str | None = None, ax: Ax
     return ax
 
 
+@documented
 def estimated_vs_true(
     adata: Data,
     *,
@@ -74,12 +74,9 @@ def estimated_vs_true(
         The estimate to draw.
     truth
         The ``var`` column to compare with; by default ``true_<parameter>``, which the simulators write.
-    key
-        The `key_added` of the fit.
-    mod
-        The modality of a MuData.
-    ax
-        Axes to draw on.
+    {fit_key}
+    {mod}
+    {ax}
 
     Examples
     --------

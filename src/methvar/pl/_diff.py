@@ -7,10 +7,11 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._data import Data, is_non_cg, modality
-from .._records import stored
-from ..get._diff import diff_rows
-from ..get._levels import Adjustment
+from methvar._data import Data, is_non_cg, modality, stored
+from methvar._data.adjustment import Adjustment
+from methvar._data.differences import diff_rows
+from methvar._docs import documented
+
 from ._common import BLACK, BLUE, GREY, RED, axes, check_label_key, chosen_labels, feature_labels, label_points
 from ._marks import points
 from ._text import legend, set_title
@@ -18,6 +19,7 @@ from ._text import legend, set_title
 _EFFECTS = {"mu": "logit mean", "epsilon": "residual overdispersion", "gamma": "logit overdispersion"}
 
 
+@documented
 def volcano(
     adata: Data,
     *,
@@ -41,14 +43,10 @@ def volcano(
         ``"mu"``, ``"epsilon"`` or ``"gamma"``.
     labels
         How many of the best calls to label, or names of features or genes.
-    label_key
-        The ``var`` column that labels features; by default ``gene``, if present.
-    key
-        The `key_added` of :func:`methvar.tl.diff`.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {label_key}
+    {diff_key}
+    {mod}
+    {ax}
 
     Returns
     -------
@@ -80,6 +78,7 @@ def volcano(
     return _draw(ax, rows.assign(x=rows["effect"], y=evidence), labelled)
 
 
+@documented
 def ma(
     adata: Data,
     *,
@@ -103,14 +102,10 @@ def ma(
         ``"mu"``, ``"epsilon"`` or ``"gamma"``.
     labels
         How many of the best calls to label, or names of features or genes.
-    label_key
-        The ``var`` column that labels features; by default ``gene``, if present.
-    key
-        The `key_added` of :func:`methvar.tl.diff`.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {label_key}
+    {diff_key}
+    {mod}
+    {ax}
 
     Returns
     -------

@@ -1,16 +1,18 @@
 """The variance that an embedding explains."""
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from .._data import Data, modality
-from .._records import stored
+from methvar._data import Data, stored
+from methvar._data.modalities import joint_or_modality
+from methvar._docs import documented
+
 from ._common import axes, palette
 from ._text import legend
 
 
+@documented
 def variance_explained(adata: Data, *, key: str = "embed", mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the share of the weighted variance that each component explains, in each embedded modality.
 
@@ -24,8 +26,7 @@ def variance_explained(adata: Data, *, key: str = "embed", mod: str | None = Non
         The `key_added` of the embedding.
     mod
         The modality of a MuData. Leave it out for an embedding of several.
-    ax
-        Axes to draw on.
+    {ax}
 
     Examples
     --------
@@ -34,8 +35,7 @@ def variance_explained(adata: Data, *, key: str = "embed", mod: str | None = Non
     >>> mv.tl.embed(adata)
     >>> ax = mv.pl.variance_explained(adata)
     """
-    joint = mod is None and not isinstance(adata, AnnData) and key in getattr(adata, "uns", ())
-    result = stored(adata if joint else modality(adata, mod), key, "embed")
+    result = stored(joint_or_modality(adata, mod, key), key, "embed")
     ratios, ax = 100 * np.asarray(result["modality_variance_ratio"]), axes(ax)
     components, width = np.arange(1, ratios.shape[1] + 1), 0.8 / len(ratios)
     for index, color in enumerate(palette(len(ratios))):

@@ -9,11 +9,10 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from .._data import column, is_non_cg
-from .._records import result_column, stored
-from ..get._levels import Adjustment
-from ..get._selections import fit_selections
-from ..tl._hvf import CALL_COLUMNS, selection_columns
+from methvar._data import column, is_non_cg, result_column, stored
+from methvar._data.adjustment import Adjustment
+from methvar._data.selections import CALL_COLUMNS, fit_selections, selection_columns
+
 from ._common import BLUE, GREY, RED, chosen_labels, feature_labels, label_points
 from ._marks import points
 from ._text import legend

@@ -11,11 +11,13 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from .._checks import check_integer, check_unused, listing
-from .._data import CellOffset, Data, Mask, column, feature_mask, get_counts, is_non_cg, labels, modality
-from .._records import records, stored
-from ..core.margins import margins
-from ..get._levels import Adjustment
+from methvar._checks import check_integer, check_unused, listing
+from methvar._data import CellOffset, Data, Mask, column, feature_mask, get_counts, is_non_cg, labels, modality, stored
+from methvar._data.adjustment import Adjustment
+from methvar._data.records import records
+from methvar._docs import documented
+from methvar.core.counts.margins import margins
+
 from ._common import BLACK, axes, feature_labels, palette
 from ._fitted import Selection
 from ._marks import PooledImage
@@ -26,6 +28,7 @@ _MAX_CELLS = 1000
 _MAX_LABELS = 80
 
 
+@documented
 def heatmap(
     adata: Data,
     *,
@@ -46,8 +49,7 @@ def heatmap(
 
     Parameters
     ----------
-    adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``.
+    {counts}
     features
         Names of features or genes, in the order to draw them.
     n_top
@@ -61,12 +63,9 @@ def heatmap(
         selection's fit took out, batches included; without one, of the level in non-CG contexts.
     key
         The ``key_added`` of :func:`methvar.tl.hvf` or :func:`methvar.tl.lvf`.
-    label_key
-        The ``var`` column that labels features; by default ``gene``, if present.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {label_key}
+    {mod}
+    {ax}
 
     Returns
     -------

@@ -10,13 +10,15 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from .._checks import check_choice, check_integer, listing
-from .._files import StrPath, as_path
-from ..core.genome import chrom_key
-from ..core.scan_tiles import Calls
-from ..io._gtf import is_annotation
-from ..io._regions import as_regions, read_regions
-from ..io._store_view import GroupBy, view_store
+from methvar._checks import check_choice, check_integer, listing
+from methvar._docs import documented
+from methvar._paths import StrPath, as_path
+from methvar.core.scan.tiles import Calls
+from methvar.genome.chromosomes import chrom_key
+from methvar.io.annotation.gtf import is_annotation
+from methvar.io.annotation.regions import as_regions, read_regions
+from methvar.io.store.view import GroupBy, view_store
+
 from ._common import BLACK, GREY, axes, palette
 from ._locus_means import group_means
 from ._marks import PooledImage
@@ -29,6 +31,7 @@ _SHARE_COLORS = LinearSegmentedColormap.from_list("share", ["#56b4e9", BLACK]).w
 _MARK = (1.0, 1.8)
 
 
+@documented
 def locus(
     store: StrPath,
     region: str | pd.Series | tuple[str, int, int],
@@ -50,8 +53,7 @@ def locus(
 
     Parameters
     ----------
-    store
-        A site store from :func:`methvar.io.import_calls`.
+    {store}
     region
         ``"chr1:1000-3000"``, ``("chr1", 1000, 3000)`` or a row of a table of regions, all 0-based and half-open; or the
         name or identifier of one of `genes`, in any letter case.

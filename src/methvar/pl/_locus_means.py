@@ -8,11 +8,11 @@ from anndata import AnnData
 from scipy import sparse
 from scipy.ndimage import gaussian_filter1d
 
-from .._data import get_counts, get_offsets, is_non_cg
-from ..core.net_rates import NetRates
-from ..core.scan_tiles import Calls
-from ..get._levels import Adjustment
-from ..io._store_view import StoreView
+from methvar._data import get_counts, get_offsets, is_non_cg
+from methvar._data.adjustment import Adjustment
+from methvar.core.counts.net_rates import NetRates
+from methvar.core.scan.tiles import Calls
+from methvar.io.store.view import StoreView
 
 _GRID = 400
 _BANDWIDTH = _GRID / 60

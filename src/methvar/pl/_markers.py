@@ -9,17 +9,20 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._checks import check_choice, check_integer, listing
-from .._data import CellOffset, Data, is_non_cg, labels, modality
-from .._inputs import check_labels
-from .._records import records, stored
-from ..get._diff import diff_rows
-from ..get._levels import Adjustment
+from methvar._checks import check_choice, check_integer, listing
+from methvar._data import CellOffset, Data, chosen_groups, is_non_cg, labels, modality, stored
+from methvar._data.adjustment import Adjustment
+from methvar._data.differences import diff_rows
+from methvar._data.inputs import check_labels
+from methvar._data.records import records
+from methvar._docs import documented
+
 from ._common import BLACK, axes, feature_labels, palette, span_rates
 from ._heatmap import draw_rates, named_features
 from ._text import room, set_ticks, set_title, write
 
 
+@documented
 def feature_rates(
     adata: Data,
     feature: str,
@@ -38,8 +41,7 @@ def feature_rates(
 
     Parameters
     ----------
-    adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``.
+    {counts}
     feature
         The name of a feature, or of a gene that has one feature.
     groupby
@@ -49,14 +51,10 @@ def feature_rates(
     cell_offset
         Draw rates net of each cell's global level, as in :func:`methvar.tl.diff`. By default they are net of what the
         test of these groups took out, batches included; without one, of the level in non-CG contexts.
-    label_key
-        The ``var`` column that labels features; by default ``gene``, if present.
-    key
-        The `key_added` of :func:`methvar.tl.diff`.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {label_key}
+    {diff_key}
+    {mod}
+    {ax}
 
     Returns
     -------
@@ -80,9 +78,7 @@ def feature_rates(
     else:
         adjustment = Adjustment.of(adata, {}, cell_offset)
     named = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
-    shown = list(named.categories) if groups is None else [str(name) for name in np.atleast_1d(groups)]
-    for name in shown or [""]:
-        check_choice("groups", name, named.categories)
+    shown = chosen_groups(groups, named.categories)
     at = named_features(adata, [feature], label_key)
     if len(at) > 1:
         names = adata.var_names[at]
@@ -111,6 +107,7 @@ def feature_rates(
     return ax
 
 
+@documented
 def marker_heatmap(
     adata: Data,
     *,
@@ -139,14 +136,10 @@ def marker_heatmap(
         ``"mu"``, ``"epsilon"`` or ``"gamma"``.
     direction
         Keep only features that are lower, or higher, in the group. The marker genes of a cell type are usually lower.
-    label_key
-        The ``var`` column that labels features; by default ``gene``, if present.
-    key
-        The `key_added` of :func:`methvar.tl.diff`.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {label_key}
+    {diff_key}
+    {mod}
+    {ax}
 
     Returns
     -------

@@ -6,13 +6,15 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from .._data import Data, modality
-from .._records import stored
+from methvar._data import Data, modality, stored
+from methvar._docs import documented
+
 from ._common import BLACK, axes, check_label_key, palette
 from ._fitted import draw_features, estimate, label_features, scale_axes, selections, top_legend
 from ._text import side_legend, side_legend_room
 
 
+@documented
 def mean_overdispersion(
     adata: Data,
     *,
@@ -30,14 +32,10 @@ def mean_overdispersion(
         Data after :func:`methvar.tl.fit`.
     labels
         How many of the most variable features to label, or their names.
-    label_key
-        The ``var`` column of labels; by default ``gene``, if it is there.
-    key
-        The `key_added` of the fit.
-    mod
-        The modality of a MuData.
-    ax
-        Axes to draw on.
+    {label_key}
+    {fit_key}
+    {mod}
+    {ax}
 
     Examples
     --------

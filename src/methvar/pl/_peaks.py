@@ -13,13 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.ndimage import gaussian_filter1d
 
-from .._checks import listing
-from .._data import Data, column, modality
-from .._records import result_column
-from ..get._peak_clusters import cluster_labels, condition_fits
-from ..pp._annotate_peaks import KEY as ANNOTATION_KEY
-from ..pp._annotate_peaks import PARTS
-from ..tl._peak_clusters import KEY
+from methvar._checks import listing
+from methvar._data import Data, column, modality, result_column
+from methvar._data.peaks import PARTS, cluster_labels, condition_fits
+from methvar._docs import documented
+
 from ._common import BLACK, GREY, RED, axes
 from ._text import set_ticks, set_title
 
@@ -27,8 +25,9 @@ _METAGENE_BINS = 150
 _FEWEST_FOR_A_PROFILE = 5
 
 
+@documented
 def peak_degrees(
-    adata: Data, *, group: str | None = None, key: str = KEY, mod: str | None = None, ax: Axes | None = None
+    adata: Data, *, group: str | None = None, key: str = "peak_clusters", mod: str | None = None, ax: Axes | None = None
 ) -> Axes | list[Axes]:
     """Plot the peaks' observed methylation degrees, and those that each fitted cluster predicts.
 
@@ -42,10 +41,8 @@ def peak_degrees(
         One condition of a run with `groupby`. By default each gets a panel.
     key
         The `key_added` of that run.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {mod}
+    {ax}
 
     Returns
     -------
@@ -75,8 +72,9 @@ def peak_degrees(
     return _panels(adata, key, group, ax, draw)
 
 
+@documented
 def peak_bic(
-    adata: Data, *, group: str | None = None, key: str = KEY, mod: str | None = None, ax: Axes | None = None
+    adata: Data, *, group: str | None = None, key: str = "peak_clusters", mod: str | None = None, ax: Axes | None = None
 ) -> Axes | list[Axes]:
     """Plot BIC against the number of clusters, with the chosen number marked.
 
@@ -88,10 +86,8 @@ def peak_bic(
         One condition of a run with `groupby`. By default each gets a panel.
     key
         The `key_added` of that run.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {mod}
+    {ax}
 
     Returns
     -------
@@ -126,12 +122,13 @@ def peak_bic(
     return _panels(adata, key, group, ax, draw)
 
 
+@documented
 def metagene(
     adata: Data,
     *,
     group: str | None = None,
-    key: str = KEY,
-    annotation_key: str = ANNOTATION_KEY,
+    key: str = "peak_clusters",
+    annotation_key: str = "annotate_peaks",
     mod: str | None = None,
     ax: Axes | None = None,
 ) -> Axes | list[Axes]:
@@ -149,10 +146,8 @@ def metagene(
         One condition of a run with `groupby`. By default each gets a panel.
     key, annotation_key
         The `key_added` of that run, and of the annotation.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {mod}
+    {ax}
 
     Returns
     -------
@@ -168,7 +163,7 @@ def metagene(
     >>> ax = mv.pl.metagene(adata)
     """
     adata = modality(adata, mod)
-    position, part = (result_column(name, annotation_key, ANNOTATION_KEY) for name in ("metagene", "part"))
+    position, part = (result_column(name, annotation_key, "annotate_peaks") for name in ("metagene", "part"))
     if position not in adata.var and part not in adata.var:
         raise ValueError(f"`var` has neither {position!r} nor {part!r}. Call `methvar.pp.annotate_peaks` first.")
     has_positions = position in adata.var and column(adata, "var", position).notna().any()

@@ -7,14 +7,16 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from .._checks import check_choice, check_unused
-from .._data import Data, column, labels, modality
-from .._records import stored
+from methvar._checks import check_choice, check_unused
+from methvar._data import Data, column, labels, modality, stored
+from methvar._docs import documented
+
 from ._common import BLUE, GREY, axes, palette
 from ._marks import points
 from ._text import side_legend, side_legend_room, write
 
 
+@documented
 def qc(
     adata: Data,
     *,
@@ -34,10 +36,8 @@ def qc(
         ``"features"`` is a histogram of the cells that cover each feature.
     groupby
         An ``obs`` column, such as the plate, by which to colour cells.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {mod}
+    {ax}
 
     Returns
     -------

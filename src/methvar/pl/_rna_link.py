@@ -8,19 +8,20 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._checks import check_between
-from .._data import CellOffset, Data, is_non_cg
-from .._data import labels as group_labels
-from .._records import stored
-from ..get._levels import Adjustment
-from ..get._pairing import pair
-from ..get._rna_link import variability_table
-from ..tl._expression import get_expression
+from methvar._checks import check_between
+from methvar._data import CellOffset, Data, is_non_cg, stored
+from methvar._data import labels as group_labels
+from methvar._data.adjustment import Adjustment
+from methvar._data.expression import get_expression
+from methvar._data.pairing import pair, variability_table
+from methvar._docs import documented
+
 from ._common import BLACK, BLUE, GREY, RED, axes, chosen_labels, label_points, palette, span_rates
 from ._marks import points
 from ._text import legend, room, set_ticks, set_title, write
 
 
+@documented
 def rna_link(
     adata: Data,
     *,
@@ -49,8 +50,7 @@ def rna_link(
         The quantile of the drawn genes above which a gene or a promoter counts as variable.
     labels
         How many of the coloured genes to name, or a list of gene or feature names.
-    ax
-        Axes to draw on.
+    {ax}
 
     Examples
     --------
@@ -140,8 +140,7 @@ def rna_gene(
 
     cells, groups = paired.met.obs_names[paired.met_cells], pd.Categorical(["All cells"] * len(cov))
     if groupby is not None:
-        owner = next((part for part in (paired.rna, adata) if groupby in part.obs), paired.met)
-        owner = paired.met if groupby in paired.met.obs else owner
+        owner = paired.rna if groupby in paired.rna.obs and groupby not in paired.met.obs else paired.met
         groups = group_labels(owner, "obs", groupby, argument="groupby", allow_missing=True)
         groups = groups[owner.obs_names.get_indexer(cells)].remove_unused_categories()
         if groups.isna().all():

@@ -7,13 +7,16 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._checks import check_choice
-from .._data import Data, modality
-from ..core.decision import efdr_curve
+from methvar._checks import check_choice
+from methvar._data import Data, modality
+from methvar._docs import documented
+from methvar.core.decision import efdr_curve
+
 from ._common import BLACK, axes, check_label_key
 from ._fitted import AXIS_LABELS, Selection, draw_features, estimate, label_features, scale_axes, top_legend
 
 
+@documented
 def tail_probability(
     adata: Data,
     *,
@@ -34,14 +37,11 @@ def tail_probability(
         The estimate along the horizontal axis.
     labels
         How many of the best features to label, or their names.
-    label_key
-        The ``var`` column of labels; by default ``gene``, if it is there.
+    {label_key}
     key
         The `key_added` of the selection, such as ``"lvf"``.
-    mod
-        The modality of a MuData.
-    ax
-        Axes to draw on.
+    {mod}
+    {ax}
 
     Examples
     --------

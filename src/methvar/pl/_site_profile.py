@@ -6,14 +6,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
-from .._checks import check_integer
-from .._data import Data, column, context, get_counts, labels, modality
-from .._records import stored
+from methvar._checks import check_integer
+from methvar._data import Data, column, context, get_counts, labels, modality, stored
+from methvar._docs import documented
+
 from ._common import BLUE, axes, palette
 from ._marks import shuffled
 from ._text import side_legend, side_legend_room
 
 
+@documented
 def site_profile(
     adata: Data, *, groupby: str | None = None, min_cov: int = 5, mod: str | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -27,10 +29,8 @@ def site_profile(
         An ``obs`` column to colour and pool the cells by.
     min_cov
         Leave a gap in a cell's line at bins with fewer sites.
-    mod
-        The modality of a MuData.
-    ax
-        The axes to draw on.
+    {mod}
+    {ax}
 
     Examples
     --------

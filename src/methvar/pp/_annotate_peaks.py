@@ -5,20 +5,20 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from .._data import Data, column, modality
-from .._files import StrPath
-from .._records import result_column
-from .._results import Result, store
-from ..core.genome import check_shared_chroms
-from ..core.overlaps import Intervals
-from ..io._blocks import Axis, strand_signs
-from ..io._gtf import read_gtf
-from ..io._regions import var_regions
+from methvar._data import Data, Result, column, modality, result_column, store
+from methvar._data.peaks import PARTS
+from methvar._docs import documented
+from methvar._paths import StrPath
+from methvar.genome.chromosomes import check_shared_chroms
+from methvar.genome.overlaps import Intervals
+from methvar.io.annotation.blocks import Axis, strand_signs
+from methvar.io.annotation.gtf import read_gtf
+from methvar.io.annotation.regions import var_regions
 
 KEY = "annotate_peaks"
-PARTS = ["5'UTR", "CDS", "3'UTR", "noncoding", "intron", "intergenic"]
 
 
+@documented
 def annotate_peaks(
     adata: Data, gtf: StrPath, *, mod: str | None = None, key_added: str = KEY, copy: bool = False
 ) -> Data | None:
@@ -35,12 +35,9 @@ def annotate_peaks(
         ``block_sizes`` and ``block_starts``.
     gtf
         A plain or gzipped GTF file with ``exon`` and ``CDS`` rows. A ``stop_codon`` counts as CDS.
-    mod
-        The modality of a MuData.
-    key_added
-        The key in ``uns``. Any other than the default also prefixes the columns.
-    copy
-        Return an annotated copy.
+    {mod}
+    {key_added}
+    {copy}
 
     Returns
     -------

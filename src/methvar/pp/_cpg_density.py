@@ -5,20 +5,30 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from .._checks import listing
-from .._data import Data, modality
-from .._files import StrPath
-from .._logging import progress, warn
-from .._parallel import ordered_map
-from .._results import Result, store
-from ..core.genome import check_shared_chroms
-from ..io._fasta import Genome
-from ..io._regions import var_regions
+from methvar._checks import listing
+from methvar._data import Data, Result, modality, result_column, store
+from methvar._docs import documented
+from methvar._logging import progress, warn
+from methvar._parallel import ordered_map, takes_n_jobs
+from methvar._paths import StrPath
+from methvar.genome.chromosomes import check_shared_chroms
+from methvar.io.annotation.fasta import Genome
+from methvar.io.annotation.regions import var_regions
 
 _PIECE = 2**20
 
 
-def cpg_density(adata: Data, fasta: StrPath, *, mod: str | None = None, copy: bool = False) -> "Data | None":
+@takes_n_jobs
+@documented
+def cpg_density(
+    adata: Data,
+    fasta: StrPath,
+    *,
+    mod: str | None = None,
+    key_added: str = "cpg_density",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> "Data | None":
     r"""Count each feature's CpGs in the reference genome, for use as a covariate in :func:`methvar.tl.fit`.
 
     Parameters
@@ -27,10 +37,10 @@ def cpg_density(adata: Data, fasta: StrPath, *, mod: str | None = None, copy: bo
         Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).
     fasta
         The uncompressed genome. Its ``.fai`` index is written beside it if there is none.
-    mod
-        The modality of a MuData.
-    copy
-        Return an annotated copy.
+    {mod}
+    {key_added}
+    {n_jobs}
+    {copy}
 
     Returns
     -------
@@ -64,7 +74,8 @@ def cpg_density(adata: Data, fasta: StrPath, *, mod: str | None = None, copy: bo
             "NaN. Check that it is the genome that the reads were aligned to."
         )
     var = {"n_cpg": n_cpg, "cpg_density": density}
-    return store(data, mod, Result("cpg_density", "cpg_density", {"fasta": fasta}, var=var), copy=copy)
+    var = {result_column(name, key_added, "cpg_density"): values for name, values in var.items()}
+    return store(data, mod, Result("cpg_density", key_added, {"fasta": fasta}, var=var), copy=copy)
 
 
 def _count(genome: Genome, regions: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

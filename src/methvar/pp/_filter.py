@@ -2,21 +2,17 @@
 
 import numpy as np
 
-from .._checks import check_between, check_integer
-from .._data import (
-    Data,
-    check_resizable,
-    get_counts,
-    is_cg,
-    keep_features,
-    modality,
-    warn_if_like_ch,
-)
-from .._logging import logger
-from .._results import Result, store
-from ..core.margins import margins
+from methvar._checks import check_between, check_integer
+from methvar._data import Data, Result, get_counts, is_cg, modality, store, warn_if_like_ch
+from methvar._data.modalities import check_resizable, keep_features
+from methvar._docs import documented
+from methvar._logging import logger
+from methvar._parallel import takes_n_jobs
+from methvar.core.counts.margins import margins
 
 
+@takes_n_jobs
+@documented
 def filter(
     adata: Data,
     *,
@@ -26,6 +22,7 @@ def filter(
     max_mean: float | None = None,
     subset: bool = True,
     mod: str | None = None,
+    n_jobs: int | None = None,
     copy: bool = False,
 ) -> "Data | None":
     """Drop features that few cells cover, and flag those that are nearly always or never methylated.
@@ -35,8 +32,7 @@ def filter(
 
     Parameters
     ----------
-    adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``.
+    {counts}
     min_cov
         From now on, tools treat entries with a smaller ``cov`` as unobserved. The paper uses 3, which on real cells
         discards most entries; the model weighs a thin entry by what it holds, so by default all are used.
@@ -47,10 +43,9 @@ def filter(
         CG, and no bounds for other contexts.
     subset
         If False, features in too few cells are flagged like those outside the bounds, and nothing is dropped.
-    mod
-        The modality of a MuData.
-    copy
-        Filter and return a copy.
+    {mod}
+    {n_jobs}
+    {copy}
 
     Returns
     -------

@@ -1,16 +1,14 @@
 """Drop cells by their quality measures."""
 
-from contextlib import nullcontext
-
 import numpy as np
 from anndata import AnnData
 
-from .._checks import check_between
-from .._data import Data, column, modality, mudata_defaults
-from .._logging import logger
-from .._optional import require
-from .._records import stored
-from .._results import Result, check_key, remove_outdated, store
+from methvar._checks import check_between
+from methvar._data import Data, Result, check_key, column, modality, store, stored
+from methvar._data.modalities import become, modalities, without_cells
+from methvar._data.results import remove_outdated
+from methvar._docs import documented
+from methvar._logging import logger
 
 _REMEDIES = {
     "n_sites": "Only reads were counted; use `min_features`.",
@@ -18,6 +16,7 @@ _REMEDIES = {
 }
 
 
+@documented
 def filter_cells(
     adata: Data,
     *,
@@ -49,8 +48,7 @@ def filter_cells(
         The largest ``obs["failed_conversion"]``, as a fraction.
     mod
         The modality of a MuData whose measures decide. Cells that fail leave every modality.
-    copy
-        Return a filtered copy.
+    {copy}
 
     Returns
     -------
@@ -88,11 +86,13 @@ def filter_cells(
 
     names = adata.obs_names[dropped]
     params, summary = {rule: bound for rule, (_, bound) in rules.items()}, {"n_failed": n_failed, "dropped": names}
-    if dropped.any() or copy:
-        data = _keep_cells(data, ~dropped if data is adata else ~data.obs_names.isin(names), copy=copy)
+    if copy:
+        data = without_cells(data, mod, dropped)
+    elif dropped.any():
+        become(data, without_cells(data, mod, dropped))
     store(data, mod, Result("filter_cells", "filter_cells", params, summary=summary), copy=False)
-    for part in _parts(data):
-        remove_outdated(part)
+    for name in modalities(data):
+        remove_outdated(data, name or None)
     return data if copy else None
 
 
@@ -102,25 +102,3 @@ def _failing(adata: AnnData, rule: str, name: str, bound: float) -> np.ndarray:
         raise ValueError(f"`{rule}` needs `obs[{name!r}]`. {_REMEDIES.get(name, 'Call `methvar.pp.qc` again.')}")
     values = column(adata, "obs", name).to_numpy(float)
     return values < bound if rule.startswith("min") else values > bound
-
-
-def _parts(data: Data) -> list[AnnData]:
-    return [data] if isinstance(data, AnnData) else list(data.mod.values())
-
-
-def _keep_cells(data: Data, keep: np.ndarray, *, copy: bool) -> Data:
-    with nullcontext() if isinstance(data, AnnData) else mudata_defaults():
-        for part in _parts(data):
-            _wrap_stored_layers(part)
-        kept = data[keep].copy()
-        if copy:
-            return kept
-        data._init_as_actual(kept)
-    return data
-
-
-def _wrap_stored_layers(adata: AnnData) -> None:
-    """Turn zarr and HDF5 layers into dask arrays, since indexing them would load them."""
-    for name, layer in list(adata.layers.items()):
-        if name is not None and hasattr(layer, "chunks") and not hasattr(layer, "compute"):
-            adata.layers[name] = require("dask.array", extra="dask").from_array(layer, layer.chunks or "auto")

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .._checks import check_integer, listing
-from .._data import Data, modality
-from .._files import StrPath
-from .._results import Result, store
-from ..core.genome import check_shared_chroms, chrom_key
-from ..core.nearest import nearest
-from ..io._gtf import read_genes
-from ..io._regions import var_regions
+from methvar._checks import check_integer, listing
+from methvar._data import Data, Result, modality, result_column, store
+from methvar._docs import documented
+from methvar._paths import StrPath
+from methvar.genome.chromosomes import check_shared_chroms, chrom_key
+from methvar.genome.nearest import nearest
+from methvar.io.annotation.gtf import read_genes
+from methvar.io.annotation.regions import var_regions
 
 # Chromosomes are laid this far apart on one axis, so that genes on another are always too distant.
 _SPACING = 2**40
 
 
+@documented
 def nearest_gene(
     adata: Data,
     gtf: StrPath,
@@ -25,6 +26,7 @@ def nearest_gene(
     max_distance: int | None = 20_000,
     gene_type: str | Sequence[str] | None = None,
     mod: str | None = None,
+    key_added: str = "nearest_gene",
     copy: bool = False,
 ) -> "Data | None":
     r"""Label each feature with the nearest gene, which plots then show.
@@ -42,10 +44,9 @@ def nearest_gene(
         The furthest that a gene may be, in bases. None allows the whole chromosome.
     gene_type
         Consider only genes of these types, such as ``"protein_coding"``.
-    mod
-        The modality of a MuData.
-    copy
-        Return an annotated copy.
+    {mod}
+    {key_added}
+    {copy}
 
     Returns
     -------
@@ -93,4 +94,5 @@ def nearest_gene(
         "gene_distance": np.where(in_reach, distance, np.nan),
     }
     params = {"gtf": gtf, "max_distance": max_distance, "gene_type": gene_type}
-    return store(data, mod, Result("nearest_gene", "nearest_gene", params, var=var), copy=copy)
+    var = {result_column(name, key_added, "nearest_gene"): values for name, values in var.items()}
+    return store(data, mod, Result("nearest_gene", key_added, params, var=var), copy=copy)

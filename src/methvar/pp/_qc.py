@@ -3,17 +3,20 @@
 import numpy as np
 from anndata import AnnData
 
-from .._checks import listing
-from .._data import Data, column, context, get_counts, modality, recorded_min_cov
-from .._logging import warn
-from .._results import Result, store
-from ..core.margins import margins
+from methvar._checks import listing
+from methvar._data import Data, Result, column, context, get_counts, modality, recorded_min_cov, store
+from methvar._docs import documented
+from methvar._logging import warn
+from methvar._parallel import takes_n_jobs
+from methvar.core.counts.margins import margins
 
 # Above the mCCC of any healthy tissue, neurons included.
 _SUSPECT_CONVERSION = 0.05
 
 
-def qc(adata: Data, *, mod: str | None = None, copy: bool = False) -> "Data | None":
+@takes_n_jobs
+@documented
+def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: bool = False) -> "Data | None":
     """Measure each cell's depth, global methylation and bisulfite conversion, and each feature's coverage.
 
     Measures of cells use the whole-file totals that :func:`methvar.io.read_calls` leaves in ``obs``. Without these
@@ -22,12 +25,10 @@ def qc(adata: Data, *, mod: str | None = None, copy: bool = False) -> "Data | No
 
     Parameters
     ----------
-    adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``. Lazy layers are streamed, and stay lazy.
-    mod
-        The modality of a MuData.
-    copy
-        Return an annotated copy.
+    {counts}
+    {mod}
+    {n_jobs}
+    {copy}
 
     Returns
     -------

@@ -5,22 +5,27 @@ from typing import Literal
 
 import numpy as np
 
-from .._checks import check_between, check_choice
-from .._data import (
+from methvar._checks import check_between, check_choice
+from methvar._data import (
     CellOffset,
     Data,
-    check_resizable,
+    Result,
     get_counts,
     get_offsets,
+    inputs_of,
     modality,
+    store,
     uses_cell_offset,
 )
-from .._inputs import inputs_of
-from .._results import Result, store
-from ..core.offsets import Offsets, feature_levels
-from ..core.rates import shrunken
+from methvar._data.modalities import check_resizable, writable
+from methvar._docs import documented
+from methvar._parallel import takes_n_jobs
+from methvar.core.counts.offsets import Offsets, feature_levels
+from methvar.core.counts.rates import shrunken
 
 
+@takes_n_jobs
+@documented
 def rates(
     adata: Data,
     *,
@@ -29,6 +34,7 @@ def rates(
     cell_offset: CellOffset = None,
     batch_key: str | None = None,
     mod: str | None = None,
+    n_jobs: int | None = None,
     copy: bool = False,
 ) -> "Data | None":
     """Fill ``X`` with rates shrunk towards each feature's mean, without NaN, so that any scanpy function runs.
@@ -37,18 +43,16 @@ def rates(
 
     Parameters
     ----------
-    adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``.
+    {counts}
     kind
         ``"residuals"`` subtracts the feature's mean, so that unobserved entries are 0.
     prior_sites
         How many sites' worth of the feature's mean is mixed into every entry.
     cell_offset, batch_key
         Remove each cell's global level, or the batches' means, as in :func:`methvar.tl.fit`.
-    mod
-        The modality of a MuData.
-    copy
-        Annotate and return a copy.
+    {mod}
+    {n_jobs}
+    {copy}
 
     Returns
     -------
@@ -80,5 +84,5 @@ def rates(
     params = {"kind": kind, "prior_sites": prior_sites, "min_cov": counts.min_cov, "batch_key": batch_key}
     params["cell_offset"] = uses_cell_offset(adata, cell_offset)
     result = store(data, mod, Result("rates", "rates", params, inputs_of(adata, columns=[batch_key])), copy=copy)
-    modality(data if result is None else result, mod).X = values
+    writable(data if result is None else result, mod).X = values
     return result

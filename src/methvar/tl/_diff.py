@@ -8,34 +8,42 @@ import numpy as np
 from anndata import AnnData
 from scipy.special import expit
 
-from .._checks import check_between, check_choice, check_integer, check_unused, listing
-from .._data import (
+from methvar._checks import check_between, check_choice, check_integer, check_unused, listing
+from methvar._data import (
     CellOffset,
     Data,
     Mask,
+    Result,
+    check_key,
     check_not_merip,
+    estimated_levels,
     feature_mask,
     get_counts,
     get_offsets,
+    inputs_of,
     is_non_cg,
     modality,
+    store,
     uses_cell_offset,
     warn_if_like_ch,
 )
-from .._inputs import inputs_of
-from .._logging import timed, warn
-from .._results import Result, check_key, estimated_levels, store
-from ..core.diff import Options, Outcome, fisher, joint, scmet
-from ..core.diff_plan import TESTS
-from ..core.diff_source import Source
-from ..core.problem import Priors
-from ._comparisons import Comparisons, comparisons
-from ._design import Columns, as_list, build_design, check_design
+from methvar._data.comparisons import Comparisons, comparisons
+from methvar._data.design import Columns, as_list, build_design, check_design
+from methvar._docs import documented
+from methvar._logging import timed, warn
+from methvar._parallel import takes_n_jobs
+from methvar.core.diff.methods import Options, Outcome, fisher, joint, scmet
+from methvar.core.diff.plan import TESTS
+from methvar.core.diff.summaries import Summaries
+from methvar.core.scmet.problem import Priors
+
 from ._fit import trend_basis
 
 METHODS = {"joint": joint, "scmet": scmet, "fisher": fisher}
 
 
+@takes_n_jobs
+@documented
 def diff(
     adata: Data,
     groupby: str,
@@ -59,6 +67,7 @@ def diff(
     mask_var: Mask = None,
     mod: str | None = None,
     key_added: str = "diff",
+    n_jobs: int | None = None,
     copy: bool = False,
 ) -> "Data | None":
     """Find features whose mean, residual overdispersion or overdispersion differs between groups of cells.
@@ -102,12 +111,11 @@ def diff(
         An ``obs`` column of batches. Cells are compared only within a batch.
     mask_var
         The features to test, as booleans or a ``var`` column; by default all, whatever ``pass_filter`` says.
-    mod
-        The modality of a MuData.
+    {mod}
     key_added
         The key in ``uns``, and the prefix in ``varm``.
-    copy
-        Annotate and return a copy.
+    {n_jobs}
+    {copy}
 
     Returns
     -------
@@ -159,7 +167,7 @@ def diff(
 
     with timed(f"Compared {len(planned.groups)} groups with {planned.reference!r} at {mask.sum():,} features"):
         offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=None)
-        source, cells = Source.observed(counts, planned.parts, offsets, mask, planned.sides)
+        source, cells = Summaries.observed(counts, planned.parts, offsets, mask, planned.sides)
         outcomes = [Outcome.blank(len(source.columns))] * len(planned.groups)
         if len(source.columns):
             design = build_design(adata, source.columns, covariates, dispersion_covariates, trend_key).design

@@ -5,30 +5,36 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
-from .._checks import check_integer, check_unused, listing
-from .._data import (
+from methvar._checks import check_integer, check_unused, listing
+from methvar._data import (
     CellOffset,
     Data,
     Mask,
+    Result,
     Seed,
+    check_key,
     column,
+    estimated_levels,
     feature_mask,
     get_counts,
     get_offsets,
+    inputs_of,
     labels,
     modality,
+    result_column,
+    store,
     uses_cell_offset,
 )
-from .._inputs import inputs_of
-from .._logging import logger, timed, warn
-from .._records import result_column
-from .._results import Result, check_key, estimated_levels, store, store_jointly
-from ..core.embedding import Genes, Methylation, View, embed_cells, rough_ranking
-from ..core.offsets import Offsets
-from ._expression import get_expression
+from methvar._data.expression import get_expression
+from methvar._data.modalities import cell_positions
+from methvar._data.results import store_jointly
+from methvar._docs import documented
+from methvar._logging import logger, progress, timed, warn
+from methvar._parallel import takes_n_jobs
+from methvar.core.counts.offsets import Offsets
+from methvar.core.embed.embedding import Genes, Methylation, View, embed_cells, rough_ranking
 
 DEFAULT_COMPS, MAX_COMPS = 15, 100
 # The sample that the loadings are learned on takes 8 bytes an entry.
@@ -38,6 +44,8 @@ _SAMPLE_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**26, 2000, 20_000
 _DEFAULT_ENTRIES, _FEWEST_FEATURES, _MOST_FEATURES, _DEFAULT_GENES = 2**25, 5000, 20_000, 2000
 
 
+@takes_n_jobs
+@documented
 def embed(
     adata: Data,
     *,
@@ -51,6 +59,7 @@ def embed(
     key: str = "hvf",
     mod: str | Sequence[str] | None = None,
     key_added: str = "embed",
+    n_jobs: int | None = None,
     copy: bool = False,
 ) -> "Data | None":
     """Place cells in a few dimensions, treating unobserved entries as missing and weighting the rest by precision.
@@ -60,8 +69,7 @@ def embed(
 
     Parameters
     ----------
-    adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy.
+    {counts}
     n_comps
         The number of components, up to 100. By default 15, or fewer if there are too few cells or features for that.
     n_top
@@ -76,8 +84,7 @@ def embed(
     max_cells
         The loadings are learned on a random sample of at most this many cells, which is held in memory; all cells are
         then streamed. By default 20,000, falling to 2,000 as needed to keep the sample within 512 MB.
-    rng
-        A seed or a generator, for that sample and the starting point.
+    {rng}
     key
         The `key_added` of the :func:`methvar.tl.hvf` call that ranks the features.
     mod
@@ -85,8 +92,8 @@ def embed(
         modality without count layers is read as expression in ``X``, on its ``highly_variable`` genes if it has any.
     key_added
         The key in ``uns``. Any but the default is also the key in ``obsm``.
-    copy
-        Annotate and return a copy.
+    {n_jobs}
+    {copy}
 
     Returns
     -------
@@ -130,7 +137,7 @@ def embed(
         reason = "when a mask chooses the features" if masked else "before `methvar.tl.hvf` has ranked the features"
         check_unused(embed, reason, n_top=n_top)
     cell_names = data.obs_names if joint else parts[mod].obs_names
-    cells = _aligned(cell_names, parts) if joint else {mod: np.arange(len(cell_names))}
+    cells = cell_positions(data, parts) if joint else {mod: np.arange(len(cell_names))}
 
     views = [
         _view(name, part, cells[name], choices[name], n_top, is_rna[name], cell_offset, batch_key)
@@ -145,7 +152,7 @@ def embed(
             f"Holding {len(sample):,} of {len(cell_names):,} cells in memory to learn the loadings "
             f"({8e-6 * len(sample) * n_features:,.0f} MB)"
         )
-        result = embed_cells(views, len(cell_names), n_comps, sample, generator)
+        result = embed_cells(views, len(cell_names), n_comps, sample, generator, progress)
     if (empty := result.reliability == 0).any():
         warn(
             f"{empty.sum():,} cells have no observed feature among those embedded: {listing(cell_names[empty])}. They "
@@ -207,23 +214,6 @@ def _choice(adata: AnnData, mask_var: Mask, key: str, is_rna: bool) -> _Choice:
     if mask_var is None and key != "hvf" and not is_rna:
         raise ValueError(f"`key={key!r}` names no ranking. Call `methvar.tl.hvf(key_added={key!r})` first.")
     return _Choice(feature_mask(adata, mask_var), ranked=False, masked=mask_var is not None)
-
-
-def _aligned(cell_names: pd.Index, parts: Mapping[str, AnnData]) -> dict[str | None, np.ndarray]:
-    """Return the positions of each modality's cells in the MuData."""
-    if not cell_names.is_unique:
-        raise ValueError(f"Cell names repeat: {listing(cell_names[cell_names.duplicated()])}. Make them unique.")
-    cells: dict[str | None, np.ndarray] = {name: cell_names.get_indexer(part.obs_names) for name, part in parts.items()}
-    times_seen = np.bincount(np.concatenate(list(cells.values())) + 1)[1:]
-    for name, part in parts.items():
-        if (cells[name] < 0).any():
-            raise ValueError(f"Modality {name!r} has cells that the MuData does not list. Call its `update()`.")
-        if len(parts) > 1 and not (times_seen[cells[name]] > 1).any():
-            raise ValueError(
-                f"Modality {name!r} shares no cells with the others: its cells are named {listing(part.obs_names[:3])} "
-                "and so on. Give a cell the same `obs_names` entry in every modality."
-            )
-    return cells
 
 
 def _sample(cells: np.ndarray, n_features: int, max_cells: int | None, rng: np.random.Generator) -> np.ndarray:

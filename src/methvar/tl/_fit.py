@@ -8,34 +8,43 @@ import numpy as np
 from anndata import AnnData
 from scipy.special import expit
 
-from .._checks import check_integer
-from .._data import (
+from methvar._checks import check_integer
+from methvar._data import (
     CellOffset,
     Data,
     Mask,
+    Result,
     Seed,
+    check_key,
     check_not_merip,
+    estimated_levels,
     feature_mask,
     get_counts,
     get_offsets,
+    inputs_of,
     is_non_cg,
     modality,
+    result_column,
+    spread,
+    store,
     uses_cell_offset,
     warn_if_like_ch,
 )
-from .._inputs import inputs_of
-from .._logging import logger, timed
-from .._records import result_column
-from .._results import Result, check_key, estimated_levels, store
-from ..core.likelihood import BetaBinomial
-from ..core.posterior import DISPERSION, EPSILON, LEVEL
-from ..core.problem import Priors, Problem
-from ..core.summary import global_level_share, moments, summarise_observed
-from ..core.trend import Basis
-from ._design import Columns, as_list, build_design, check_design
-from ._inference import Inference, Method, spread, trend_curves
+from methvar._data.design import Columns, as_list, build_design, check_design
+from methvar._docs import documented
+from methvar._logging import logger, timed
+from methvar._parallel import takes_n_jobs
+from methvar.core.counts.summary import global_level_share, moments, summarise_observed
+from methvar.core.scmet.likelihood import BetaBinomial
+from methvar.core.scmet.posterior import DISPERSION, EPSILON, LEVEL
+from methvar.core.scmet.problem import Priors, Problem
+from methvar.core.scmet.trend import Basis
+
+from ._inference import Inference, Method, trend_curves
 
 
+@takes_n_jobs
+@documented
 def fit(
     adata: Data,
     *,
@@ -55,6 +64,7 @@ def fit(
     rng: Seed = 0,
     mod: str | None = None,
     key_added: str = "fit",
+    n_jobs: int | None = None,
     copy: bool = False,
 ) -> "Data | None":
     """Estimate each feature's mean methylation, overdispersion and residual overdispersion.
@@ -63,8 +73,7 @@ def fit(
 
     Parameters
     ----------
-    adata
-        Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy.
+    {counts}
     covariates
         ``var`` columns that predict the mean, such as CpG density.
     dispersion_covariates
@@ -89,14 +98,11 @@ def fit(
         For NUTS: kept and discarded draws per chain, and chains.
     mask_var
         The features to fit, as booleans or a ``var`` column; by default ``pass_filter``, if it is there.
-    rng
-        A seed or a generator, for NUTS.
-    mod
-        The modality of a MuData.
-    key_added
-        The key in ``uns``. Any but the default also prefixes the columns.
-    copy
-        Annotate and return a copy.
+    {rng}
+    {mod}
+    {key_added}
+    {n_jobs}
+    {copy}
 
     Returns
     -------

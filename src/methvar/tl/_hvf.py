@@ -7,22 +7,33 @@ import numpy as np
 from anndata import AnnData
 from scipy.special import expit, logit
 
-from .._checks import check_between, check_choice, check_integer, check_unused
-from .._data import Data, Seed, column, feature_mask, get_counts, modality
-from .._inputs import current, inputs_of
-from .._logging import logger, warn
-from .._records import made_from, result_column
-from .._results import Result, store
-from ..core.baselines import FLAVORS, baseline_score
-from ..core.decision import efdr_calls, ranks
-from ..core.margins import margins
-from ..core.posterior import DISPERSION, EPSILON, tail_probability
+from methvar._checks import check_between, check_choice, check_integer, check_unused
+from methvar._data import (
+    Data,
+    Result,
+    Seed,
+    column,
+    feature_mask,
+    get_counts,
+    inputs_of,
+    modality,
+    result_column,
+    store,
+)
+from methvar._data.inputs import current
+from methvar._data.selections import CALL_COLUMNS, selection_columns
+from methvar._docs import documented
+from methvar._logging import logger, warn
+from methvar.core.counts.margins import margins
+from methvar.core.decision import efdr_calls, ranks
+from methvar.core.scmet.baselines import FLAVORS, baseline_score
+from methvar.core.scmet.posterior import DISPERSION, EPSILON, tail_probability
 
 By = Literal["epsilon", "gamma"]
-CALL_COLUMNS = {"hvf": "highly_variable", "lvf": "lowly_variable"}
 _FEW = 10
 
 
+@documented
 def hvf(
     adata: Data,
     *,
@@ -61,16 +72,11 @@ def hvf(
         ``"scmet"``, or one of the paper's baselines on the rates: their mean binomial variance, their variance, their
         dispersion normalised within bins of the mean, or chance. Baselines have no error rate: they call the `n_top`
         best, or those above `percentile`.
-    rng
-        A seed or a generator, for ``flavor="random"``.
-    key
-        The `key_added` of the fit.
-    mod
-        The modality of a MuData.
-    key_added
-        The key in ``uns``. Any but the default also prefixes the columns.
-    copy
-        Annotate and return a copy.
+    {rng}
+    {fit_key}
+    {mod}
+    {key_added}
+    {copy}
 
     Returns
     -------
@@ -145,16 +151,6 @@ def lvf(
 
 Selection = tuple[np.ndarray, np.ndarray, np.ndarray, float]
 """Calls, tail probabilities, ranks and the threshold."""
-
-
-def selection_keys(adata: AnnData, fit_key: str) -> list[str]:
-    """Return the keys in ``uns`` of the selections that were made from this fit."""
-    return [key for key, entry in made_from(adata, fit_key).items() if entry["tool"] in CALL_COLUMNS]
-
-
-def selection_columns(tool: str, key: str) -> list[str]:
-    """Name a selection's columns of calls, probabilities and ranks."""
-    return [result_column(name, key, tool) for name in (CALL_COLUMNS[tool], f"{tool}_prob", f"{tool}_rank")]
 
 
 def _checked(tool: Callable, **params: Any) -> dict[str, Any]:

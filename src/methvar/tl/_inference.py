@@ -6,14 +6,14 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .._checks import check_choice, check_integer, check_unused
-from .._data import Seed
-from .._logging import warn
-from ..core.mle import fit_mle
-from ..core.nuts import sample_nuts
-from ..core.posterior import Posterior
-from ..core.problem import Problem
-from ..core.svi import fit_svi, posterior
+from methvar._checks import check_choice, check_integer, check_unused
+from methvar._data import Seed
+from methvar._logging import warn
+from methvar.core.scmet.mle import fit_mle
+from methvar.core.scmet.nuts import sample_nuts
+from methvar.core.scmet.posterior import Posterior
+from methvar.core.scmet.problem import Problem
+from methvar.core.scmet.svi import fit_svi, posterior
 
 Method = Literal["svi", "nuts", "mle"]
 
@@ -62,16 +62,6 @@ class Inference:
                 else f"The fit has not converged after {self.max_steps} steps. Raise `max_steps`."
             )
         return result
-
-
-def spread(values: np.ndarray | None, features: np.ndarray, n_vars: int) -> Any:
-    """Place the fitted features' values among all features, with NaN or False for the rest. None stays None."""
-    if values is None:
-        return None
-    blank = np.array(False) if values.dtype == bool else np.array(np.nan, np.result_type(values, np.float32))
-    result = np.full((n_vars, *values.shape[1:]), blank)
-    result[features] = values
-    return result
 
 
 def trend_curves(problem: Problem, result: Posterior, inverse_link: Callable) -> dict[str, Any]:

@@ -10,23 +10,35 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
-from .._checks import check_between, check_choice, check_integer, listing
-from .._data import Data, Mask, Seed, column, feature_mask, get_counts, labels, modality
-from .._inputs import inputs_of
-from .._logging import timed, warn
-from .._records import result_column
-from .._results import Result, check_key, store
-from ..core.peak_clusters import Clustering, cluster_peaks
-from ..core.peak_counts import beta_shapes
+from methvar._checks import check_between, check_choice, listing
+from methvar._data import (
+    Data,
+    Mask,
+    Result,
+    Seed,
+    check_key,
+    column,
+    feature_mask,
+    get_counts,
+    inputs_of,
+    labels,
+    modality,
+    result_column,
+    store,
+)
+from methvar._data.peaks import cluster_counts
+from methvar._docs import documented
+from methvar._logging import timed, warn
+from methvar.core.peaks.clusters import Clustering, cluster_peaks
+from methvar.core.peaks.likelihood import beta_shapes
 
 KEY = "peak_clusters"
-_DEFAULT_CANDIDATES = range(1, 11)
-_MOST_CLUSTERS = 50
 _MOST_REPLICATES = 500
 _DEGREE_BINS = 50
 _DRAWS = 60_000
 
 
+@documented
 def peak_clusters(
     adata: Data,
     *,
@@ -68,16 +80,11 @@ def peak_clusters(
         nearest cluster. By default 0.01 for ``"two_level"`` and 0 for ``"metcluster"``.
     mask_var
         The peaks to cluster: booleans, or a ``var`` column of them.
-    mod
-        The modality of a MuData.
-    key_added
-        The key in ``uns``. Any other than the default also prefixes the other names.
-    rng
-        A seed or generator.
-    n_jobs
-        Threads.
-    copy
-        Return an annotated copy.
+    {mod}
+    {key_added}
+    {rng}
+    {n_jobs}
+    {copy}
 
     Returns
     -------
@@ -107,7 +114,7 @@ def peak_clusters(
     data, adata = adata, modality(adata, mod)
     check_choice("method", method, ("two_level", "metcluster"))
     check_key(adata, KEY, key_added)
-    candidates = _candidates(n_clusters)
+    candidates = cluster_counts(n_clusters)
     two_level = method == "two_level"
     learn_offsets = two_level and size_factors is None if learn_offsets is None else learn_offsets
     min_share = 0.01 * two_level if min_share is None else min_share
@@ -173,22 +180,6 @@ def peak_clusters(
         results |= {"candidates": np.array(candidates), "fits": dict(enumerate(fits))}
     inputs = inputs_of(adata, columns=[groupby])
     return store(data, mod, Result(KEY, key_added, params, inputs, results, var=var, varm=varm), copy=copy)
-
-
-def stored_fits(entry: Any) -> list[Any]:
-    """List the results in a ``uns`` entry, one per condition."""
-    return [entry["fits"][str(index)] for index in range(len(entry["fits"]))] if "fits" in entry else [entry]
-
-
-def _candidates(n_clusters: int | Iterable[int] | None) -> list[int]:
-    n_clusters = _DEFAULT_CANDIDATES if n_clusters is None else n_clusters
-    sizes = set()
-    for size in n_clusters if isinstance(n_clusters, Iterable) and not isinstance(n_clusters, str) else [n_clusters]:
-        check_integer("n_clusters", size, maximum=_MOST_CLUSTERS)
-        sizes.add(int(size))
-    if not sizes:
-        raise ValueError("`n_clusters` is empty. Give a number, or several, such as range(1, 11).")
-    return sorted(sizes)
 
 
 def _offsets(adata: AnnData, size_factors: Any) -> np.ndarray:

@@ -8,28 +8,43 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._checks import check_between, check_integer, listing
-from .._data import Data, Mask, Seed, column, feature_mask, modality
-from .._inputs import inputs_of
-from .._logging import logger, timed, warn
-from .._records import result_column
-from .._results import Result, check_key, store
-from ..core.counts import Counts
-from ..core.decision import efdr_calls, ranks
-from ..core.expression import Expression
-from ..core.margins import Margins, margins
-from ..core.negative_binomial import size_factors, summarise_genes
-from ..core.nodes import LADDER
-from ..core.posterior import DISPERSION, EPSILON, LEVEL, tail_probability
-from ..core.problem import Design, Priors, Problem
-from ..core.trend import Basis
-from ._expression import expression_matrix
-from ._inference import Inference, Method, spread, trend_curves
+from methvar._checks import check_between, check_integer, listing
+from methvar._data import (
+    Data,
+    Mask,
+    Result,
+    Seed,
+    check_key,
+    column,
+    feature_mask,
+    inputs_of,
+    modality,
+    result_column,
+    spread,
+    store,
+)
+from methvar._data.counts import as_counts
+from methvar._data.expression import expression_kind, expression_matrix
+from methvar._docs import documented
+from methvar._logging import logger, timed, warn
+from methvar._parallel import takes_n_jobs
+from methvar.core.counts.margins import Margins, margins
+from methvar.core.counts.nodes import LADDER
+from methvar.core.counts.tiles import Counts
+from methvar.core.decision import efdr_calls, ranks
+from methvar.core.rna.negative_binomial import size_factors, summarise_genes
+from methvar.core.scmet.posterior import DISPERSION, EPSILON, LEVEL, tail_probability
+from methvar.core.scmet.problem import Design, Priors, Problem
+from methvar.core.scmet.trend import Basis
+
+from ._inference import Inference, Method, trend_curves
 
 _PAPERS_MIN_MEAN, _LEAST_KEPT_SHARE = 5.0, 0.2
 _LARGEST = LADDER[-1].largest
 
 
+@takes_n_jobs
+@documented
 def rna_variability(
     adata: Data,
     *,
@@ -50,6 +65,7 @@ def rna_variability(
     rng: Seed = 0,
     mod: str | None = None,
     key_added: str = "rna_variability",
+    n_jobs: int | None = None,
     copy: bool = False,
 ) -> "Data | None":
     """Estimate each gene's mean expression, overdispersion and residual overdispersion, and call variable genes.
@@ -74,12 +90,10 @@ def rna_variability(
         As in :func:`methvar.tl.fit`, but ``s_mu``, the spread of log means, is 3.
     mask_var
         Fit only among these genes, given as booleans or a ``var`` column.
-    mod
-        The modality of a MuData.
-    key_added
-        The key in ``uns``. Any but the default also prefixes the columns.
-    copy
-        Annotate and return a copy.
+    {mod}
+    {key_added}
+    {n_jobs}
+    {copy}
 
     Returns
     -------
@@ -113,7 +127,7 @@ def rna_variability(
     infer.check_options(rna_variability, priors=priors, efdr=efdr)
     chosen_priors = Priors.updated(priors, s_mu=3.0)
     matrix, mask = expression_matrix(adata, layer), feature_mask(adata, mask_var)
-    counts = Counts(matrix, matrix, names=(adata.obs_names, adata.var_names))
+    counts = as_counts(adata, matrix, matrix)
 
     with timed(f"Fitted RNA counts of {adata.n_obs:,} cells"):
         sums = _checked_margins(adata, counts, layer)
@@ -164,7 +178,7 @@ def _checked_margins(adata: AnnData, counts: Counts, layer: str | None) -> Margi
         return margins(counts)
     except ValueError:
         # That message speaks of methylation.
-        if (found := Expression(counts.cov).first_non_count()) is None:
+        if (found := expression_kind(counts.cov)(counts.cov).first_non_count()) is None:
             raise
         cell, gene, value = found
         raise ValueError(

@@ -7,20 +7,22 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._checks import check_choice, check_integer
-from .._files import StrPath
-from .._records import record
-from ..core.genome import check_shared_chroms, chrom_key
-from ..core.sites import run_members
-from ..io._call_reader import CellSites
-from ..io._columns import beside
-from ..io._gtf import is_annotation
-from ..io._regions import as_regions, read_regions
-from ..io._site_store import open_store
+from methvar._checks import check_choice, check_integer
+from methvar._data import record
+from methvar._docs import documented
+from methvar._paths import StrPath
+from methvar.genome.chromosomes import check_shared_chroms, chrom_key
+from methvar.genome.sites import run_members
+from methvar.io.annotation.gtf import is_annotation
+from methvar.io.annotation.regions import as_regions, read_regions
+from methvar.io.calls.reader import CellSites
+from methvar.io.store.sites import open_store
+from methvar.io.tables.columns import beside
 
 _MOST_BINS = 10_000
 
 
+@documented
 def site_profile(
     store: StrPath,
     positions: StrPath | pd.DataFrame,
@@ -38,8 +40,7 @@ def site_profile(
 
     Parameters
     ----------
-    store
-        A site store from :func:`methvar.io.import_calls`.
+    {store}
     positions
         A GTF file, whose genes are used; or regions, as a BED file or a DataFrame with ``chrom``, ``start`` and ``end``
         (0-based, half-open). Those whose ``strand`` is ``-`` are flipped. A site counts once for each position near it.
@@ -50,10 +51,8 @@ def site_profile(
         The bases on either side, rounded up to whole bins.
     bin_size
         The bases in a bin.
-    context
-        Which of the store's contexts to use. By default its only one, or else CG.
-    n_jobs
-        Threads. By default, every core.
+    {store_context}
+    {n_jobs}
 
     Returns
     -------

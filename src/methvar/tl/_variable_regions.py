@@ -5,21 +5,22 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from .._checks import check_between, check_integer, listing
-from .._data import Seed
-from .._files import StrPath
-from .._logging import logger, timed
-from .._records import record
-from ..core.genome import chrom_key, excluded_keys, warn_of_unknown_exclusions
-from ..core.scan import Span, scan
-from ..core.scan_tiles import TILE
-from ..core.scan_windows import MIN_CELLS
-from ..io._regions import coordinate_names
-from ..io._store_view import GroupBy, view_store
+from methvar._checks import check_between, check_integer, listing
+from methvar._data import Seed, record
+from methvar._docs import documented
+from methvar._logging import logger, timed
+from methvar._paths import StrPath
+from methvar.core.scan.scan import Span, scan
+from methvar.core.scan.tiles import TILE
+from methvar.core.scan.windows import MIN_CELLS
+from methvar.genome.chromosomes import chrom_key, excluded_keys, warn_of_unknown_exclusions
+from methvar.io.annotation.regions import coordinate_names
+from methvar.io.store.view import GroupBy, view_store
 
 _WIDEST, _MOST_GROUPS = 1_000_000, 200
 
 
+@documented
 def variable_regions(
     store: StrPath,
     *,
@@ -41,8 +42,7 @@ def variable_regions(
 
     Parameters
     ----------
-    store
-        A site store from :func:`methvar.io.import_calls`.
+    {store}
     groupby
         Find regions that differ between these groups instead: a column of the sample sheet, labels indexed by cell name
         (such as ``adata.obs["leiden"]``), or one label per cell. Cells without a label are left out.
@@ -50,18 +50,15 @@ def variable_regions(
         Use only these groups.
     cells
         Use only the cells with these names, such as ``adata.obs_names`` after quality control.
-    context
-        Which of the store's contexts to use. By default its only one, or else CG.
+    {store_context}
     fdr
         The expected share of false regions among those returned.
     widths
         Widths in bases of the windows that start a region, rounded to 200. Edges are then refined in steps of 200.
     exclude_chroms
         Chromosomes to skip, such as ``["chrX", "chrY"]`` where cells differ in sex.
-    rng
-        Seed for the shuffles.
-    n_jobs
-        Threads, which do not change the result. By default, every core.
+    {rng}
+    {n_jobs}
 
     Returns
     -------

@@ -1,0 +1,88 @@
+"""What a result was computed from, and whether the object still matches that."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+from anndata import AnnData
+
+from .contexts import context
+from .counts import recorded_min_cov
+from .groups import labels
+from .records import Record, records, step_of, stored
+
+
+def inputs_of(
+    adata: AnnData,
+    *,
+    counts: bool = True,
+    pass_filter: bool = False,
+    columns: Iterable[str | None] = (),
+    result: str | None = None,
+) -> dict[str, Any]:
+    """Describe what a tool read, for its record.
+
+    That is these cells and, as the arguments say, their counts from the filter's `min_cov` on, the features that pass
+    the filter, the labels in these `columns` of ``obs``, and the stored `result` with this key.
+    """
+    names = [name for name in columns if name is not None]
+    return {
+        "n_cells": adata.n_obs,
+        "min_cov": recorded_min_cov(adata) if counts else None,
+        "context": (context(adata) or "CG") if counts else None,
+        "filter": _filter_rules(adata) if pass_filter else None,
+        "columns": names or None,
+        "digests": [_digest(adata, name) for name in names] or None,
+        "result": result,
+    }
+
+
+def _filter_rules(adata: AnnData) -> dict[str, Any]:
+    params = records(adata).get("filter", {}).get("params", {})
+    return {name: value for name, value in params.items() if name != "subset"}
+
+
+def _digest(adata: AnnData, name: str) -> str:
+    """Sum a hash of each cell's name and label, which the order of the cells does not change."""
+    values = pd.Series(labels(adata, "obs", name, argument=name, allow_missing=True), adata.obs_names)
+    return f"{pd.util.hash_pandas_object(values).to_numpy().sum():016x}"
+
+
+def what_changed(adata: AnnData, entry: Record) -> str | None:
+    """Say how the object differs from what this result was computed from, or return None if it does not."""
+    inputs = entry["inputs"]
+    if inputs.get("n_cells", adata.n_obs) != adata.n_obs:
+        return f"it was computed from {inputs['n_cells']:,} cells, and there are {adata.n_obs:,}"
+    if "min_cov" in inputs and inputs["min_cov"] != recorded_min_cov(adata):
+        return f"it used `min_cov={inputs['min_cov']}`, and the filter has {recorded_min_cov(adata)}"
+    if "context" in inputs and inputs["context"] != (context(adata) or "CG"):
+        return "`var['context']` has changed"
+    if "filter" in inputs and inputs["filter"] != _filter_rules(adata):
+        return "`methvar.pp.filter` has since chosen the features by other rules"
+    return _relabelled(adata, entry)
+
+
+def _relabelled(adata: AnnData, entry: Record) -> str | None:
+    inputs = entry["inputs"]
+    for name, digest in zip(inputs.get("columns", ()), inputs.get("digests", ()), strict=True):
+        if name in adata.obs and _digest(adata, name) != digest:
+            return f"the labels in `obs[{name!r}]` have changed"
+    return None
+
+
+def current(adata: AnnData, key: str, *tools: str) -> Record:
+    """Return a stored result that something new is to be computed from. An outdated one is refused."""
+    entry = stored(adata, key, *tools)
+    _refuse(key, entry, what_changed(adata, entry))
+    return entry
+
+
+def check_labels(adata: AnnData, key: str, entry: Record) -> None:
+    """Refuse to show a result beside other labels than it was computed from. A subset of the cells may be shown."""
+    if entry["inputs"].get("n_cells") == adata.n_obs:
+        _refuse(key, entry, _relabelled(adata, entry))
+
+
+def _refuse(key: str, entry: Record, change: str | None) -> None:
+    if change:
+        raise ValueError(f"`uns[{key!r}]` is outdated: {change}. Call `{step_of(entry['tool'])}` again.")

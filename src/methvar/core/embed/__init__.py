@@ -1,0 +1,1 @@
+"""Weighted factor analysis of cells."""

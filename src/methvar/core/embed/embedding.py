@@ -1,0 +1,251 @@
+"""Embed cells: learn factors on a bounded sample of them, then place all of them in one more pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import expit
+from threadpoolctl import ThreadpoolController
+
+from methvar.core.counts.offsets import Offsets
+from methvar.core.counts.summary import Summary, moments, summarise, summarise_observed
+from methvar.core.counts.tiles import TILE_ENTRIES, Counts, Tile
+from methvar.core.decision import ranks
+from methvar.core.rna.expression import Expression
+from methvar.core.tracking import Track, untracked
+
+from .factors import Entries, Factors, fit_factors, joint_evidence
+from .relevance import learn_relevance
+
+# Each feature's moment estimate of gamma is mixed with this many cells' worth of the average one.
+_GAMMA_PRIOR_CELLS = 20
+_CELL_PRIOR_ENTRIES = 20
+_BINS_OF_MEANS = 20
+
+
+class EntrySource(Protocol):
+    """One modality's chosen features, as weighted entries."""
+
+    features: np.ndarray
+
+    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray, np.ndarray]:
+        """Estimate each feature's mean and noise from these rising rows.
+
+        Return their entries, which features vary, and the rank of each that does, from 1 for the most variable.
+        From here on, features that do not vary are left out.
+        """
+
+    def stream(self) -> Iterator[tuple[slice, slice, Entries]]:
+        """Yield the entries of all cells, piece by piece, with their rows and columns."""
+
+
+def _variation(summary: Summary) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return each feature's logit mean, its gamma, the number of cells that tell of gamma, and whether it varies."""
+    level, dispersion, cells = moments(summary)
+    hits, misses, sites = summary.totals()[:, :, 0]
+    # Cells with one site say nothing of gamma.
+    return level, expit(dispersion), np.minimum(cells, sites - cells), (cells > 1) & (hits > 0) & (misses > 0)
+
+
+def rough_ranking(counts: Counts, offsets: Offsets, mask: np.ndarray) -> np.ndarray:
+    """Return the features in `mask` that vary, the most variable first, from one pass over the counts."""
+    features, summary, _ = summarise_observed(counts, offsets=offsets)
+    level, gamma, known, varies = _variation(summary)
+    kept = varies & mask[features]
+    return features[kept][np.argsort(_rough_ranks(level[kept], gamma[kept], known[kept]))]
+
+
+def _rough_ranks(level: np.ndarray, gamma: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Rank first the features whose gamma is most surely above that of features with like means."""
+    bins = (ranks(level).astype(np.intp) - 1) * _BINS_OF_MEANS // max(len(level), 1)
+    typical = (np.bincount(bins, (known + 1) * gamma) / np.bincount(bins, known + 1).clip(1))[bins]
+    return ranks((gamma / typical - 1) * np.sqrt(known))
+
+
+@dataclass
+class Methylation:
+    """Counts as working residuals on the logit scale, weighted by their beta-binomial precision."""
+
+    counts: Counts
+    offsets: Offsets
+    features: np.ndarray
+
+    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray, np.ndarray]:
+        """See :class:`EntrySource`."""
+        mc, cov = np.empty((2, len(rows), len(self.features)), np.int32)
+        for tile in self._tiles(rows):
+            mc[tile.rows, tile.cols], cov[tile.rows, tile.cols] = tile.mc, tile.cov
+        offsets = replace(self.offsets, cell=self.offsets.cell[rows], batch=self.offsets.batch[rows])
+        level, gamma, known, varies = _variation(summarise(Counts(mc, cov), offsets=offsets.select(self.features)))
+        if not varies.all():
+            mc, cov = mc.compress(varies, axis=1), cov.compress(varies, axis=1)
+        self.features, self._level = self.features[varies], level[varies]
+        gamma, known = gamma[varies], known[varies]
+        average = gamma @ known / max(known.sum(), 1)
+        self._gamma = np.divide(
+            known * gamma + _GAMMA_PRIOR_CELLS * average, known + _GAMMA_PRIOR_CELLS, dtype=np.float32
+        )
+
+        # The entries overwrite the counts, which halves the memory needed.
+        entries, offsets = Entries(cov.view(np.float32), mc.view(np.float32)), offsets.select(self.features)
+        height = max(TILE_ENTRIES // 16 // max(len(self.features), 1), 1)
+        for band in (slice(first, first + height) for first in range(0, len(rows), height)):
+            tile = Tile(band, slice(None), mc[band], cov[band])
+            entries.weight[band], entries.weighted[band] = self._entries(offsets, tile)
+        return entries, varies, _rough_ranks(self._level, gamma, known)
+
+    def stream(self) -> Iterator[tuple[slice, slice, Entries]]:
+        """See :class:`EntrySource`."""
+        offsets = self.offsets.select(self.features)
+        for tile in self._tiles(np.arange(self.counts.shape[0])):
+            yield tile.rows, tile.cols, self._entries(offsets, tile)
+
+    def _tiles(self, rows: np.ndarray) -> Iterator[Tile]:
+        tiles = self.counts.map(partial(picked, rows, self.features), "Reading features")
+        return (tile for _, _, tile in tiles if tile.cov.size)
+
+    def _entries(self, offsets: Offsets, tile: Tile) -> Entries:
+        mean = np.float32(expit(self._level[tile.cols]))
+        expected, totals = offsets.rates(self._level, tile.rows, tile.cols), tile.cov.astype(np.float32)
+        variance = expected * (1 - expected)
+        # Variation that is constant on the logit scale makes gamma proportional to p (1 - p).
+        gamma = np.minimum(self._gamma[tile.cols] / (mean * (1 - mean)) * variance, np.float32(0.999))
+        worth = 1 / (1 + (totals - 1) * gamma)
+        return Entries(totals * variance * worth, (tile.mc.astype(np.float32) - totals * expected) * worth)
+
+
+@dataclass
+class Genes:
+    """Log expression about each batch's mean, weighted by one over the gene's variance."""
+
+    expression: Expression
+    batch: np.ndarray
+    features: np.ndarray
+
+    def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray, np.ndarray]:
+        """See :class:`EntrySource`. Genes rank alike."""
+        values = self.expression.load(rows, self.features).values()
+        # Each batch borrows a little of the overall mean, in case the sample has few of its cells.
+        members = np.float32(self.batch[rows] == np.arange(self.batch.max() + 1)[:, None]) + np.float32(0.1 / len(rows))
+        means = members / members.sum(axis=1, keepdims=True) @ values
+        varies = (values != values[:1]).any(axis=0)
+        self.features, self._means, values = self.features[varies], means[:, varies], values[:, varies]
+        self._precision = 1 / np.mean((values - self._means[self.batch[rows]]) ** 2, axis=0)
+        return self._entries(rows, values), varies, np.ones(varies.sum())
+
+    def stream(self) -> Iterator[tuple[slice, slice, Entries]]:
+        """See :class:`EntrySource`."""
+        for rows, values in self.expression.stream(self.features):
+            yield rows, slice(None), self._entries(rows, values)
+
+    def _entries(self, rows: np.ndarray | slice, values: np.ndarray) -> Entries:
+        weight = np.tile(self._precision, (len(values), 1))
+        return Entries(weight, (values - self._means[self.batch[rows]]) * weight)
+
+
+def picked(rows: np.ndarray, features: np.ndarray, tile: Tile) -> Tile:
+    """Cut a tile down to these rising rows and features, and give its place among them."""
+    mc, cov, spans = tile.mc, tile.cov, []
+    for axis, (wanted, span) in enumerate([(rows, tile.rows), (features, tile.cols)]):
+        spans.append(slice(*np.searchsorted(wanted, [span.start, span.stop])))
+        if len(local := wanted[spans[-1]] - span.start) < cov.shape[axis]:
+            mc, cov = mc.take(local, axis), cov.take(local, axis)
+    return Tile(spans[0], spans[1], mc, cov)
+
+
+class View(NamedTuple):
+    """A source, with its name for messages and the position of each of its cells among all cells."""
+
+    name: str
+    source: EntrySource
+    cells: np.ndarray
+
+
+class Embedding(NamedTuple):
+    """Positions of all cells, and what each view contributes."""
+
+    scores: np.ndarray
+    reliability: np.ndarray
+    loadings: list[np.ndarray]
+    """Zero for features that do not vary."""
+    variance_ratio: np.ndarray
+    view_variance_ratio: np.ndarray
+
+
+def embed_cells(
+    views: Sequence[View],
+    n_cells: int,
+    n_comps: int,
+    sample: np.ndarray,
+    rng: np.random.Generator,
+    track: Track = untracked,
+) -> Embedding:
+    """Learn `n_comps` factors on the cells at the rising positions `sample`, and place all `n_cells` cells."""
+    with _blas().limit(limits=1, user_api="blas"):
+        learned, varying, relevance = zip(*(_learn(view, sample, n_comps, rng) for view in views), strict=True)
+        factors = fit_factors(learned, relevance, n_comps, rng, track)
+        if len(sample) == n_cells:
+            placed = [factors.place(joint_evidence(factors.views, learned))]
+        else:
+            del learned
+            placed = list(_place_streamed(views, n_cells, factors))
+    scores, reliability = (np.concatenate(part, dtype=np.float32) for part in zip(*placed, strict=True))
+    all_loadings = [np.zeros((len(varies), n_comps), np.float32) for varies in varying]
+    for target, varies, values in zip(all_loadings, varying, factors.loadings, strict=True):
+        target[varies] = values
+    # Identical cells leave nothing to explain.
+    explained, total = factors.explained, factors.total.clip(np.finfo(np.float32).tiny)
+    return Embedding(scores, reliability, all_loadings, explained.sum(axis=0) / total.sum(), explained / total[:, None])
+
+
+def _place_streamed(views: Sequence[View], n_cells: int, factors: Factors) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    gathered = []
+    for view, loadings in zip(views, factors.views, strict=True):
+        # The extra row stays zero, and stands for the cells that the view lacks.
+        evidence = np.zeros((len(view.cells) + 1, len(loadings.second) - 1), np.float32)
+        sums, row_of_cell = np.zeros((2, len(evidence))), np.full(n_cells, -1)
+        for rows, cols, entries in view.source.stream():
+            evidence[rows] += loadings.evidence(entries, cols).T
+            sums[:, rows] += entries.squares_and_counts(axis=1)
+        evidence *= _trust(*sums)
+        row_of_cell[view.cells] = np.arange(len(view.cells))
+        gathered.append((evidence, row_of_cell))
+    for cells in np.array_split(np.arange(n_cells), n_cells // 2**14 + 1):
+        yield factors.place(np.sum([evidence[rows[cells]] for evidence, rows in gathered], axis=0).T.copy())
+
+
+def _trust(squares: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Scale down the weights of cells that scatter more than expected, or each would claim a factor of its own."""
+    return np.minimum((observed + _CELL_PRIOR_ENTRIES) / (squares + _CELL_PRIOR_ENTRIES), 1).astype(np.float32)[:, None]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _learn(
+    view: View, sample: np.ndarray, n_comps: int, rng: np.random.Generator
+) -> tuple[Entries, np.ndarray, np.ndarray]:
+    """Return a view's entries, which features vary, and their relevance.
+
+    The entries have one row per sampled cell, whether the view has that cell or not.
+    """
+    rows = np.flatnonzero(np.isin(view.cells, sample))
+    entries, varies, rank = view.source.learn(rows)
+    if not varies.any():
+        raise ValueError(
+            f"No chosen feature of {view.name} varies over two cells or more. Check the counts and `mask_var`."
+        )
+    trust = _trust(*entries.squares_and_counts(axis=1))
+    for values in entries:
+        values *= trust
+    relevance = learn_relevance(entries, rank, n_comps, rng)
+    if np.array_equal(view.cells[rows], sample):
+        return entries, varies, relevance
+    aligned = np.zeros((2, len(sample), varies.sum()), np.float32)
+    for target, values in zip(aligned, entries, strict=True):
+        target[np.searchsorted(sample, view.cells[rows])] = values
+    return Entries(*aligned), varies, relevance

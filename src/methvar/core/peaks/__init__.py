@@ -1,0 +1,1 @@
+"""Counting and clustering of m6A peaks."""

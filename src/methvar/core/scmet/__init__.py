@@ -1,0 +1,1 @@
+"""The scMET model, and three ways to fit it."""

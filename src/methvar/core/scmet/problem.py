@@ -1,0 +1,132 @@
+"""What inference is given: a likelihood, the features' design, and priors centred on rough estimates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from methvar._checks import check_between, check_choice
+from methvar.core.counts.summary import Moments
+
+from .gaussian import Sensitivity
+from .posterior import normal_rule
+from .trend import Basis
+
+if TYPE_CHECKING:
+    from .likelihood import Likelihood
+
+
+@dataclass(frozen=True)
+class Priors:
+    """The settable priors, with the defaults of the R package."""
+
+    s_mu: float = 1.5
+    """Standard deviation of logit mu about its regression."""
+    s_w_mu: float = 2.0
+    """Standard deviation of the weights of that regression."""
+    s_w_gamma: float = 2.0
+    """Standard deviation of the weights of the trend and of the dispersion covariates."""
+    s_gamma_shape: float = 2.0
+    s_gamma_rate: float = 3.0
+    """Of the inverse gamma prior on the standard deviation of epsilon."""
+
+    @classmethod
+    def updated(cls, changes: Mapping[str, float] | None, **defaults: float) -> "Priors":
+        """Apply a user's changes, checked, over `defaults`."""
+        for name, value in (changes or {}).items():
+            check_choice("priors", name, [field.name for field in fields(cls)])
+            check_between(f"priors[{name!r}]", value, 0)
+        return cls(**{**defaults, **{name: float(value) for name, value in (changes or {}).items()}})
+
+
+class Design(NamedTuple):
+    """What is known of each feature, one row each."""
+
+    mean: Any
+    """Regressors of the level: an indicator for each class, then standardised covariates."""
+    dispersion: Any
+    """Standardised covariates of the dispersion."""
+    classes: Any
+    """Which trend the feature follows, coded from 0."""
+
+    @classmethod
+    def of(
+        cls,
+        n_features: int,
+        *,
+        mean: np.ndarray | None = None,
+        dispersion: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
+    ) -> "Design":
+        """Add the intercepts, and fill in what is not given."""
+        none = np.empty((n_features, 0))
+        classes = np.zeros(n_features, np.intp) if classes is None else classes.astype(np.intp)
+        mean = np.hstack([np.eye(classes.max() + 1)[classes], none if mean is None else mean])
+        return cls(mean, none if dispersion is None else dispersion, classes)
+
+    def take(self, features: np.ndarray) -> "Design":
+        """Keep these features."""
+        return Design(*(part[features] for part in self))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model ready for inference. The weights form one vector: ``w_mu``, each class's trend, then covariates."""
+
+    likelihood: "Likelihood"
+    start: Moments
+    design: Design
+    basis: Basis
+    priors: Priors
+    spans: np.ndarray
+    """Classes x the ends of the basis, fixed from the starting estimates."""
+
+    @classmethod
+    def of(cls, likelihood: "Likelihood", start: Moments, design: Design, basis: Basis, priors: Priors) -> "Problem":
+        """Fix each class's basis. Features without cells are allowed, and keep their prior."""
+        members = [(design.classes == code) & (start.cells > 0) for code in range(design.classes.max() + 1)]
+        known = (start.take(member)[::2] if member.any() else (np.zeros(1), np.ones(1)) for member in members)
+        spans = np.array([basis.span(level, cells) for level, cells in known])
+        return cls(likelihood, start, design, basis, priors, spans)
+
+    @property
+    def n_mean_weights(self) -> int:
+        """How many of the weights belong to the level."""
+        return self.design.mean.shape[1]
+
+    def regressors(self, level: np.ndarray) -> np.ndarray:
+        """Return the regressors of the dispersion at these levels, one row per feature."""
+        values = self.basis(level, self.spans[self.design.classes])
+        by_class = np.zeros((len(level), len(self.spans), values.shape[1]))
+        by_class[np.arange(len(level)), self.design.classes] = values
+        return np.hstack([by_class.reshape(len(level), -1), self.design.dispersion])
+
+    def trend(self, level: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the dispersion that the trend and the covariates predict."""
+        return self.regressors(level) @ weights[self.n_mean_weights :]
+
+    def sensitivity(self, level: np.ndarray, sd: np.ndarray | float) -> Sensitivity:
+        """Average the regressors, and their slopes in the level, over a Gaussian level with this `sd`."""
+        points, rule = normal_rule(3)
+        values = np.array([self.regressors(level + sd * point) for point in points])
+        mean, rise, bend = np.einsum("kp,pfw->kfw", [rule, rule * points, rule * (points**2 - 1) / 2**0.5], values)
+        return Sensitivity(self.design.mean, mean, rise / np.reshape(sd, (-1, 1)), bend)
+
+    def regress(self, level: np.ndarray, dispersion: np.ndarray, use: np.ndarray) -> np.ndarray:
+        """Estimate the weights from the features in `use`: least squares for the level, ridge for the dispersion."""
+        w_mu = np.linalg.lstsq(self.design.mean[use], level[use])[0]
+        x = self.regressors(level)[use]
+        return np.concatenate([w_mu, np.linalg.solve(x.T @ x + 4 * np.eye(x.shape[1]), x.T @ dispersion[use])])
+
+    @cached_property
+    def weight_centre(self) -> np.ndarray:
+        """The means of the weights' normal priors."""
+        return self.regress(self.start.level, self.start.dispersion, self.start.cells > 0)
+
+    @property
+    def weight_sd(self) -> np.ndarray:
+        """The standard deviations of the weights' normal priors."""
+        is_mean = np.arange(len(self.weight_centre)) < self.n_mean_weights
+        return np.where(is_mean, self.priors.s_w_mu, self.priors.s_w_gamma)

@@ -1,0 +1,1 @@
+"""The genome's vocabulary: chromosome names, contexts, sites and intervals."""

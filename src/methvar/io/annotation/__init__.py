@@ -1,0 +1,1 @@
+"""Regions, genes and genomes."""

@@ -1,0 +1,1 @@
+"""From a cell's files to its sites."""

@@ -1,0 +1,1 @@
+"""From sites to a matrix of counts, in memory or on disk."""

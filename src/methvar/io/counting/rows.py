@@ -1,0 +1,255 @@
+"""Count cells one by one into compressed rows, then lay the rows out as matrices.
+
+The shape, type and density of a result are known only after the last cell, so rows wait on disk until then.
+"""
+
+import base64
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numcodecs import Zstd
+from scipy import sparse
+
+from methvar._checks import listing
+from methvar._logging import logger, warn
+from methvar.core.counts.types import count_type
+from methvar.genome.chromosomes import check_shared_chroms, chrom_key, warn_of_unknown_exclusions
+from methvar.genome.sites import Regions, Unit
+from methvar.io.calls.cells import Cell, natural_key
+from methvar.io.calls.reader import CellSites
+from methvar.io.tables.columns import beside
+
+from .plan import MOST_WINDOWS, FeatureSets, Plan, Segment, Windows, check_window_count, window_table
+from .sources import CellSource
+
+_CODEC = Zstd(1, checksum=True)
+_ROOMY_ENTRIES = 2**22  # a result up to this size is dense, however empty
+# Empty windows are listed up to a million windows in all, and beyond that while they cost little beside the observed.
+_ROOMY_WINDOWS, _WINDOWS_PER_OBSERVED = 1_000_000, 10
+_TRIAL_CELLS = 50  # regions that miss this many cells with calls will miss the rest
+
+
+@dataclass(frozen=True)
+class RowCounter:
+    """Count a cell into a row: a line of JSON that describes it, then each modality's compressed counts."""
+
+    unit: Unit
+    plan: Plan
+
+    def __call__(self, found: CellSites) -> bytes:
+        """Return the cell's row."""
+        counted = {context: self.plan.keep(sites).in_unit(self.unit) for context, sites in found.sites.items()}
+        pieces, payloads = [], []
+        for name, sites in product(self.plan.sets, counted.values()):
+            segments = self.plan.count(name, sites)
+            counts = np.concatenate([np.zeros((2, 0), np.int64), *(s.counts for s in segments.values())], axis=1)
+            if (largest := int(counts.max(initial=0))) > np.iinfo(np.int32).max:
+                raise ValueError(f"A cell has {largest:,} reads in one feature, too many to hold. Use smaller regions.")
+            counts = counts.astype(np.min_scalar_type(largest))
+            payloads.append(_CODEC.encode(counts.tobytes() or b"\0"))
+            lengths = {chrom: segment.counts.shape[1] for chrom, segment in segments.items()}
+            filled = [int(np.count_nonzero(layer)) for layer in counts]
+            piece = {"lengths": lengths, "largest": largest, "filled": filled, "bytes": len(payloads[-1])}
+            pieces.append(piece | _packed_numbers(segments.values()))
+        chroms = list(dict.fromkeys(chrom for sites in found.sites.values() for chrom in sites.chroms))
+        return b"".join(
+            [json.dumps({"totals": found.totals, "chroms": chroms, "pieces": pieces}).encode(), b"\n", *payloads]
+        )
+
+
+def _packed_numbers(segments: Iterable[Segment]) -> dict[str, str]:
+    """Describe the windows of a piece by the gaps between their numbers, which compress to little."""
+    gaps = [np.diff(segment.numbers, prepend=0) for segment in segments if segment.numbers is not None]
+    return {"gaps": base64.b64encode(_CODEC.encode(np.concatenate(gaps).astype(np.uint32))).decode()} if gaps else {}
+
+
+def _numbers(piece: dict[str, Any]) -> Iterator[tuple[str, slice, np.ndarray]]:
+    """Yield each chromosome's key, its span in the piece's counts, and its features' numbers."""
+    gaps = np.frombuffer(_CODEC.decode(base64.b64decode(piece["gaps"])), np.uint32) if "gaps" in piece else None
+    first = 0
+    for chrom, length in piece["lengths"].items():
+        span, first = slice(first, first + length), first + length
+        yield chrom_key(chrom), span, np.arange(length) if gaps is None else gaps[span].cumsum(dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Where the counts of one modality go."""
+
+    piece: int
+    offsets: dict[str, int]
+    """The first column of each chromosome's windows, by its key."""
+    listed: dict[str, np.ndarray] | None
+    """The numbers of each chromosome's windows, if the empty ones are left out."""
+    width: int
+    largest: int
+    filled: tuple[int, int]
+
+    def unpack(self, row: bytes, mc: np.ndarray, cov: np.ndarray) -> None:
+        """Copy a row's counts into two vectors of zeros."""
+        columns, counts = self._entries(row)
+        mc[columns], cov[columns] = counts.astype(mc.dtype)  # faster than converting while scattering
+
+    def _entries(self, row: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Return the columns that a row holds, in rising order, and their counts as 2 x columns."""
+        end = row.index(b"\n")
+        pieces = json.loads(row[:end])["pieces"]
+        first, piece = end + 1 + sum(earlier["bytes"] for earlier in pieces[: self.piece]), pieces[self.piece]
+        raw = _CODEC.decode(row[first : first + piece["bytes"]])
+        counts = np.frombuffer(raw, np.min_scalar_type(piece["largest"]), 2 * sum(piece["lengths"].values()))
+        counts = counts.reshape(2, len(counts) // 2)
+        columns, ordered = [np.zeros(0, np.int64)], [counts[:, :0]]
+        for key, span, numbers in sorted(_numbers(piece), key=lambda found: self.offsets[found[0]]):
+            places = numbers if self.listed is None else np.searchsorted(self.listed[key], numbers)
+            columns.append(self.offsets[key] + places)
+            ordered.append(counts[:, span])
+        return np.concatenate(columns), np.concatenate(ordered, axis=1)
+
+    def assemble(self, rows: Iterable[bytes], n_cells: int) -> dict[str, Any]:
+        """Return the layers: dense, or CSR where that takes under half the memory."""
+        shape, dtype = (n_cells, self.width), count_type(self.largest)
+        if n_cells * self.width <= max(_ROOMY_ENTRIES, sum(self.filled) * (1 + 4 / dtype.itemsize)):
+            mc, cov = np.zeros(shape, dtype), np.zeros(shape, dtype)
+            for at, row in enumerate(rows):
+                self.unpack(row, mc[at], cov[at])
+            return {"mc": mc, "cov": cov}
+        index = np.int32 if self.filled[1] < 2**31 else np.int64
+        layers = [(np.empty(n, dtype), np.empty(n, index), np.zeros(n_cells + 1, index)) for n in self.filled]
+        for at, row in enumerate(rows):
+            columns, counts = self._entries(row)
+            for values, (data, indices, indptr) in zip(counts, layers, strict=True):
+                kept = np.flatnonzero(values != 0)
+                span = slice(indptr[at], indptr[at] + len(kept))
+                data[span], indices[span], indptr[at + 1] = values[kept], columns[kept], span.stop
+        return {name: sparse.csr_matrix(layer, shape) for name, layer in zip(("mc", "cov"), layers, strict=True)}
+
+
+class Modality(NamedTuple):
+    """One region set in one context."""
+
+    name: str
+    context: str
+    var: pd.DataFrame
+    matrix: Matrix
+
+
+@dataclass
+class Survey:
+    """What the rows seen so far say about the result."""
+
+    source: CellSource
+    features: FeatureSets
+    seen: int = 0
+    chroms: dict[str, str] = field(default_factory=dict)
+    """The first spelling of each chromosome, by its key."""
+
+    def __post_init__(self) -> None:
+        plan = self.features.plan
+        self._pairs = list(product(plan.sets, self.source.contexts))
+        self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self.source.cells), np.nan))
+        # The numbers of the windows that hold a call, by window size and chromosome.
+        self._observed: dict[str, dict[str, np.ndarray]] = {name: {} for name in plan.sets}
+        self._largest = np.zeros(len(self._pairs), np.int64)
+        self._filled = np.zeros((len(self._pairs), 2), np.int64)
+        self._regions = {name: found for name, found in plan.sets.items() if isinstance(found, Regions)}
+        self._strangers: dict[str, list[Cell]] = {name: [] for name in self._regions}
+        self._with_calls: list[Cell] = []
+
+    def add(self, row: bytes) -> None:
+        """Take in the next cell's row, or just its first line."""
+        header, cell = json.loads(row[: row.index(b"\n")]), self.source.cells[self.seen]
+        for name, total in header["totals"].items():
+            self._totals[name][self.seen] = total
+        self.seen += 1
+        keys = {chrom_key(name): name for name in header["chroms"]}
+        self.chroms = keys | self.chroms
+        for at, ((name, _), piece) in enumerate(zip(self._pairs, header["pieces"], strict=True)):
+            self._largest[at] = max(self._largest[at], piece["largest"])
+            self._filled[at] += piece["filled"]
+            if isinstance(windows := self.features.plan.sets[name], Windows):
+                observed = self._observed[name]
+                for key, _, numbers in _numbers(piece):
+                    observed[key] = _union(observed[key], numbers) if key in observed else numbers
+                check_window_count(sum(map(len, observed.values())), windows.step)
+        if keys:
+            self._with_calls.append(cell)
+            for name, regions in self._regions.items():
+                if keys.keys().isdisjoint(regions.by_key):
+                    self._strangers[name].append(cell)
+            if len(self._with_calls) == _TRIAL_CELLS:
+                self._check_chromosomes()
+
+    def finish(self) -> tuple[pd.DataFrame, list[Modality]]:
+        """Refuse a result that is empty by mistake, report doubtful cells, and return ``obs`` and the modalities."""
+        cells = self.source.cells
+        for context in self.source.contexts:
+            empty = self._totals[f"n_sites_{context}"] == 0
+            if empty.all():
+                raise ValueError(
+                    f"There are no calls in the context {context} in {listing(_paths(cells), 3)}. Check `context`, "
+                    "and that the files were written in full."
+                )
+            if empty.any():
+                names = listing(self.source.obs.index[empty])
+                warn(f"These cells have no calls in {context}, and are kept as unobserved: {names}.")
+        self._check_chromosomes()
+        for name, strangers in self._strangers.items():
+            if strangers:
+                warn(f"No chromosome is shared between {self.features.sources[name]} and {listing(_paths(strangers))}.")
+        if "cov_spike_in" in self._totals and not self._totals["cov_spike_in"].any():
+            warn(
+                f"No cell has a call on the `spike_in` contig. They have calls on {listing(self.chroms.values(), 30)}."
+            )
+        warn_of_unknown_exclusions(self.features.plan.excluded, [*self.chroms.values(), *self.features.chroms])
+        totals = {name: v if np.isnan(v).any() else v.astype(np.int64) for name, v in self._totals.items()}
+        return beside(self.source.obs, totals), list(self._modalities())
+
+    def _check_chromosomes(self) -> None:
+        plan, calls = self.features.plan, f"the calls in {listing(_paths(self._with_calls), 2)}"
+        for name, regions in (self._regions | ({"": plan.blacklist} if plan.blacklist else {})).items():
+            named = self.features.tables[name]["chrom"].cat.categories if name else regions.by_key
+            check_shared_chroms(named, self.chroms.values(), names=(self.features.sources[name], calls))
+
+    def _modalities(self) -> Iterator[Modality]:
+        sets, contexts = self.features.plan.sets, self.source.contexts
+        for at, (name, context) in enumerate(self._pairs):
+            offsets, listed = {"": 0}, None
+            if isinstance(windows := sets[name], Windows):
+                numbers, complete = self._listed_windows(name)
+                var = window_table({self.chroms[key]: found for key, found in numbers.items()}, *windows)
+                offsets = dict(zip(numbers, accumulate(map(len, numbers.values()), initial=0), strict=False))
+                listed = None if complete else numbers
+            else:
+                var = self.features.tables[name].copy()
+            if not self._filled[at, 1]:
+                warn(f"No {context} call counts towards {self.features.sources.get(name, name)}. Check the genome.")
+            matrix = Matrix(at, offsets, listed, len(var), int(self._largest[at]), tuple(self._filled[at].tolist()))
+            label = context if len(sets) == 1 else name if len(contexts) == 1 else f"{name}_{context}"
+            yield Modality(label, context, var, matrix)
+
+    def _listed_windows(self, name: str) -> tuple[dict[str, np.ndarray], bool]:
+        """Return the numbers of each chromosome's windows, and whether the empty ones are among them."""
+        observed = {key: self._observed[name][key] for key in sorted(self._observed[name], key=natural_key)}
+        if not observed:
+            raise ValueError("`exclude_chroms` and `blacklist` leave no calls. Exclude less.")
+        n_observed, n_all = sum(map(len, observed.values())), sum(int(found[-1]) + 1 for found in observed.values())
+        if n_all <= min(max(_ROOMY_WINDOWS, _WINDOWS_PER_OBSERVED * n_observed), MOST_WINDOWS):
+            return {key: np.arange(found[-1] + 1) for key, found in observed.items()}, True
+        logger.warning("Of %s windows of %s, only the %s with calls are listed.", f"{n_all:,}", name, f"{n_observed:,}")
+        return observed, False
+
+
+def _union(known: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Join sorted, distinct numbers without sorting them again, as `np.union1d` would for every cell."""
+    new = more[np.isin(more, known, assume_unique=True, invert=True)]
+    return np.insert(known, np.searchsorted(known, new), new) if len(new) else known
+
+
+def _paths(cells: Sequence[Cell]) -> list[str]:
+    return list(dict.fromkeys(str(cell.files[0].path) for cell in cells))

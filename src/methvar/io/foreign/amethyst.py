@@ -1,0 +1,142 @@
+"""Amethyst's HDF5 files of per-site calls."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from methvar._checks import listing
+from methvar._data import Data
+from methvar._paths import StrPath, as_path
+from methvar.genome.sites import POSITION_BITS, Sites, Unit, run_starts
+from methvar.io.calls.cells import CallFile, Cell, file_names, natural_key
+from methvar.io.calls.reader import CellSites, make_reader, site_totals
+from methvar.io.counting.plan import RegionSet, RegionSets, plan_features
+from methvar.io.counting.read_calls import count_source
+from methvar.io.counting.sources import FileSource
+from methvar.io.tables.sheet import check_files
+
+
+def read_amethyst(
+    files: StrPath | Sequence[StrPath],
+    *,
+    regions: RegionSets | None = None,
+    window: int | Sequence[int] | None = None,
+    step: int | None = None,
+    context: str | Sequence[str] = "CG",
+    unit: Unit = "sites",
+    blacklist: RegionSet | None = None,
+    exclude_chroms: str | Sequence[str] = (),
+    chrom_sizes: StrPath | Mapping[str, int] | None = None,
+    out: StrPath | None = None,
+    n_jobs: int | None = None,
+) -> Data:
+    """Count the calls in Amethyst's HDF5 files in regions or windows.
+
+    Counts come from the per-site records, whose positions are 1-based, in the current layout or the older one. Windows
+    stored beside them are not used.
+
+    Parameters
+    ----------
+    files
+        One HDF5 file or several. A barcode that occurs in several files gets each file's name as a prefix.
+    context
+        A group at the top of the files, such as ``"CG"`` or ``"CH"``, or a list of them.
+    regions, window, step, unit, blacklist, exclude_chroms, chrom_sizes, out, n_jobs
+        As in :func:`methvar.io.read_calls`.
+
+    Returns
+    -------
+    What :func:`methvar.io.read_calls` returns, with ``obs["barcode"]`` and ``obs["file"]``.
+
+    Examples
+    --------
+    >>> import h5py
+    >>> import methvar as mv
+    >>> import numpy as np
+    >>> fields = [("chr", "S10"), ("pos", int), ("t", int), ("c", int)]
+    >>> with h5py.File("cells.h5", "w") as file:
+    ...     file["CG/ACGT/1"] = np.array([("chr1", 10, 0, 2), ("chr1", 700, 1, 0)], fields)
+    >>> mv.io.read_amethyst("cells.h5", window=500).layers["mc"].tolist()
+    [[1, 0]]
+    """
+    contexts = make_reader(context=context, unit=unit).contexts
+    paths = [as_path(path).absolute() for path in ([files] if isinstance(files, str | os.PathLike) else files)]
+    check_files(paths, source="`files`")
+    stems = file_names([path.with_suffix("") for path in paths]) if paths else []
+    found = [
+        (path, stem, barcode) for path, stem in zip(paths, stems, strict=True) for barcode in _barcodes(path, contexts)
+    ]
+    if not found:
+        raise ValueError(f"There are no cells in {listing(paths)}. Give HDF5 files made for Amethyst.")
+    uses = Counter(barcode for *_, barcode in found)
+    names = [barcode if uses[barcode] == 1 else f"{stem}_{barcode}" for _, stem, barcode in found]
+    cells = [Cell(barcode, (CallFile(path, None),)) for path, _, barcode in found]
+    obs = pd.DataFrame(
+        {"barcode": [cell.name for cell in cells], "file": pd.Categorical([str(f[0]) for f in found])}, names
+    )
+    source = FileSource(cells, obs, contexts, unit, "amethyst", partial(_read, contexts, unit))
+    features = plan_features(
+        regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
+    )
+    params = {"unit": unit, "window": window, "step": step}
+    return count_source(source, features, params, key="read_amethyst", out=out, n_jobs=n_jobs)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r") as file:
+            yield file
+    except OSError as error:
+        raise ValueError(f"{path} is not HDF5, or is truncated or corrupt ({error}). Copy it again.") from error
+
+
+def _groups(file: h5py.File, context: str) -> list[h5py.Group]:
+    """Return the group of a context, or the two that make up CH."""
+    names = ["CHG", "CHH"] if context == "CH" and "CH" not in file else [context]
+    if not all(isinstance(file.get(name), h5py.Group) for name in names):
+        present = [name for name in file if name != "metadata"]
+        raise ValueError(f"{file.filename} has no calls in the context {context}. Set `context` to {listing(present)}.")
+    return [file[name] for name in names]
+
+
+def _barcodes(path: Path, contexts: Sequence[str]) -> list[str]:
+    with _opened(path) as file:
+        groups = [group for context in contexts for group in _groups(file, context)]
+        return sorted({barcode for group in groups for barcode in group}, key=lambda name: (natural_key(name), name))
+
+
+def _read(contexts: Sequence[str], unit: Unit, cell: Cell) -> CellSites:
+    sites, totals = {}, dict[str, int]()
+    with _opened(cell.files[0].path) as file:
+        for context in contexts:
+            groups = [group for group in _groups(file, context) if cell.name in group]
+            sites[context] = Sites.join([_sites(group[cell.name]) for group in groups])
+            totals |= site_totals(context, sites[context], unit)
+    return CellSites(sites, totals)
+
+
+def _sites(node: h5py.Group | h5py.Dataset) -> Sites:
+    where = f"{node.file.filename}, {node.name}"
+    table = node.get("1") if isinstance(node, h5py.Group) else node
+    if not isinstance(table, h5py.Dataset) or not {"chr", "pos", "c", "t"} <= set(table.dtype.names or ()):
+        raise ValueError(f"{where} has no per-site records with 'chr', 'pos', 'c' and 't'. Give the file of calls.")
+    records = table[()]
+    pos, mc, unmethylated = (records[name].astype(np.int64) for name in ("pos", "c", "t"))
+    cov = mc + unmethylated
+    if (bad := (pos < 1) | (pos > 2**POSITION_BITS) | ((mc | unmethylated) < 0) | (cov >= 2**31)).any():
+        raise ValueError(f"{where}: the record {records[bad.argmax()]} needs a position from 1 and counts from 0.")
+    if not (covered := cov > 0).any():
+        return Sites.join([])
+    firsts = run_starts(records["chr"])
+    names, codes = np.unique(records["chr"][firsts], return_inverse=True)
+    codes = np.repeat(codes, np.diff(firsts, append=len(records)))
+    columns = (values[covered] for values in (codes, pos - 1, mc, cov))
+    return Sites.from_rows([name.decode() for name in names], *columns)

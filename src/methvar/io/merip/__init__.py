@@ -1,0 +1,1 @@
+"""MeRIP-seq reads and counts."""

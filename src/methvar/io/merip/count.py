@@ -1,0 +1,168 @@
+"""Count MeRIP-seq reads in peaks."""
+
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methvar._checks import check_choice, check_integer, check_unused, listing
+from methvar._data import record
+from methvar._docs import documented
+from methvar._logging import logger, progress, warn
+from methvar._parallel import ordered_map
+from methvar._paths import StrPath, as_path
+from methvar.core.peaks.reads import PeakCounter, infer_strandedness
+from methvar.genome.chromosomes import check_shared_chroms, chrom_key
+from methvar.io.annotation.blocks import Axis, strand_signs
+from methvar.io.annotation.regions import as_regions
+from methvar.io.tables.columns import beside
+from methvar.io.tables.layout import name_key
+from methvar.io.tables.sheet import check_files, read_sheet
+
+from .bam import BamReads
+from .bed import BedReads
+from .table import merip_object, unique_labels
+
+
+class _Library(NamedTuple):
+    counts: np.ndarray
+    size: int
+    strandedness: str
+    sense_share: float
+    chroms: list[str]
+
+
+@documented
+def count_merip(
+    sheet: StrPath | pd.DataFrame,
+    peaks: StrPath | pd.DataFrame,
+    *,
+    strandedness: Literal["auto", "forward", "reverse", "unstranded"] = "auto",
+    min_mapq: int = 10,
+    n_jobs: int | None = None,
+) -> AnnData:
+    r"""Count the IP and input reads of each replicate in each peak.
+
+    A read or pair counts once in every peak whose blocks it overlaps by a base. Introns, of the read or the peak, do
+    not count.
+
+    Parameters
+    ----------
+    sheet
+        A table with a row per replicate: its ``ip`` and ``input`` files, and optionally its ``sample`` name and any
+        annotations. Rows may list the same input if their column ``shared_input`` says ``yes``. Paths start from the
+        sheet's folder. Files are BAM, in any order of reads (this needs ``methvar[bam]``), or BED, plain or gzipped.
+    peaks
+        BED6, BED12, narrowPeak, or the tables of exomePeak and exomePeak2; or a DataFrame with ``chrom``, ``start``
+        and ``end`` (0-based, half-open) and optionally ``strand``, ``block_sizes`` and ``block_starts``.
+    strandedness
+        Which reads count in a peak that has a strand. ``"forward"``: reads, or first mates, on the peak's own strand.
+        ``"reverse"``: those on the other, as in dUTP libraries. ``"auto"`` infers it for each file.
+    min_mapq
+        The lowest mapping quality of a BAM read; the default leaves out reads that map to several places. Secondary
+        and supplementary alignments never count. BED reads are not filtered.
+    {n_jobs}
+
+    Returns
+    -------
+    Replicates x peaks, with IP reads in ``layers["mc"]`` and IP plus input reads in ``layers["cov"]``. ``obs`` has the
+    sheet's annotations and, with the prefixes ``ip_`` and ``input_``, each library's ``file``, its ``size`` in reads
+    or pairs that pass the filters, the ``strandedness`` used, and the ``sense_share`` of reads on their peak's strand.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> from pathlib import Path
+    >>> _ = Path("peaks.bed").write_text("chr1\t100\t200\tpeak1\t0\t+\n")
+    >>> _ = Path("ip.bed").write_text("chr1\t90\t140\t.\t0\t+\n" * 3)
+    >>> _ = Path("input.bed").write_text("chr1\t150\t200\t.\t0\t+\n")
+    >>> _ = Path("samples.csv").write_text("sample,ip,input\nliver,ip.bed,input.bed\n")
+    >>> adata = mv.io.count_merip("samples.csv", "peaks.bed")
+    >>> adata.layers["mc"].item(), adata.layers["cov"].item()
+    (3, 4)
+    """
+    check_choice("strandedness", strandedness, ("auto", "forward", "reverse", "unstranded"))
+    check_integer("min_mapq", min_mapq, minimum=0, maximum=255)
+    obs, files = read_pairs(sheet)
+    regions = as_regions(peaks)
+    axis = Axis(regions["chrom"].unique())
+    counter = PeakCounter(*axis.blocks(regions), strand_signs(regions))
+
+    paths = list(dict.fromkeys(files["ip"] + files["input"]))
+    if not any(map(_is_alignment, paths)):
+        check_unused(count_merip, "on BED files, which have no mapping quality", min_mapq=min_mapq)
+    counted = ordered_map(partial(_count, axis, counter, strandedness, min_mapq), paths, n_jobs=n_jobs)
+    libraries = dict(zip(paths, progress(counted, "Counting reads", total=len(paths)), strict=True))
+    _report(libraries, axis, inferred=strandedness == "auto")
+    described = {}
+    for role, listed in files.items():
+        described[f"{role}_file"] = list(map(str, listed))
+        for name in ("size", "strandedness", "sense_share"):
+            described[f"{role}_{name}"] = [getattr(libraries[path], name) for path in listed]
+    ip, background = (np.array([libraries[path].counts for path in files[role]]) for role in ("ip", "input"))
+    adata = merip_object(ip, background, beside(obs, described), regions)
+    adata.uns["count_merip"] = record("count_merip", {"strandedness": strandedness, "min_mapq": min_mapq})
+    return adata
+
+
+def read_pairs(sheet: StrPath | pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[Path]]]:
+    """Return the replicates' annotations, and their IP and input files."""
+    # Inputs are read as an annotation, because only they may repeat.
+    source, files, names, obs = read_sheet(
+        sheet, files={"ip": ("ip", "ip_file", "ip_bam")}, names=("sample", "name", "replicate")
+    )
+    if names is None:
+        names = unique_labels(list(map(str, files["ip"])))
+    obs.index = pd.Index(names, dtype=object)
+    if not obs.index.is_unique:
+        raise ValueError(f"Samples {listing(obs.index[obs.index.duplicated()])} are in {source} twice. Rename them.")
+
+    def pop(*headers: str) -> pd.Series:
+        found = [name for name in obs.columns if name_key(name) in map(name_key, headers)]
+        return (obs.pop(found[0]) if found else pd.Series("", obs.index)).astype("string").fillna("").str.strip()
+
+    inputs = pop("input", "input_file", "input_bam")
+    if unpaired := list(obs.index[inputs == ""]):
+        raise ValueError(f"Samples {listing(unpaired)} in {source} have no input. Name it in a column 'input'.")
+    folder = Path() if isinstance(sheet, pd.DataFrame) else as_path(sheet).parent
+    places = pd.Series([(folder / as_path(name)).resolve() for name in inputs], obs.index)
+    may_share = pop("shared_input").str.lower().isin(["yes", "y", "true", "1", "1.0"])
+    if (refused := places.duplicated(keep=False) & ~may_share).any():
+        raise ValueError(
+            f"The input {listing(inputs[refused].unique())} is listed twice in {source}. If samples "
+            f"{listing(obs.index[refused])} do share it, add a column 'shared_input' that says 'yes' in their rows."
+        )
+    files = {"ip": [path.resolve() for path in files["ip"]], "input": list(places)}
+    check_files([*files["ip"], *places.unique()], source=source)
+    return obs, files
+
+
+def _is_alignment(path: Path) -> bool:
+    return path.suffix.lower() in (".bam", ".sam", ".cram")
+
+
+def _count(axis: Axis, counter: PeakCounter, strandedness: str, min_mapq: int, path: Path) -> _Library:
+    reads = BamReads(path, min_mapq) if _is_alignment(path) else BedReads(path)
+    check_shared_chroms(axis.names, reads.chroms, names=("the peaks", str(path)))
+    if not reads.has_strands and strandedness in ("forward", "reverse"):
+        raise ValueError(f"{path} has no strands in column 6. Give BED6, or use strandedness='unstranded'.")
+    counts, size = counter.count(reads.segments(axis))
+    if not size:
+        raise ValueError(f"{path} has no aligned reads with a mapping quality of {min_mapq}. Check it and `min_mapq`.")
+    share, evidence = counter.sense_share(counts) if reads.has_strands else (np.nan, 0.0)
+    used = infer_strandedness(share, evidence) if strandedness == "auto" else strandedness
+    return _Library(counter.select(counts, used), size, used, share, reads.chroms)
+
+
+def _report(libraries: dict[Path, _Library], axis: Axis, *, inferred: bool) -> None:
+    for path, library in libraries.items():
+        logger.info("%s: %s reads or pairs, counted as %s", path.name, f"{library.size:,}", library.strandedness)
+    seen = {chrom_key(name) for library in libraries.values() for name in library.chroms}
+    if unseen := [name for name in axis.names if chrom_key(name) not in seen]:
+        warn(f"No file has the chromosomes {listing(unseen)}, so their peaks have no reads. Check the genome build.")
+    if inferred and len({library.strandedness for library in libraries.values()}) > 1:
+        kinds = listing((f"{path.name}: {library.strandedness}" for path, library in libraries.items()), 20)
+        warn(f"The libraries seem to differ in strandedness ({kinds}). If they should not, set `strandedness`.")

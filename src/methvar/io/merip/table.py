@@ -1,0 +1,200 @@
+"""MeRIP-seq counts from a table of peaks x libraries."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from anndata import AnnData
+
+from methvar._checks import check_unused, listing
+from methvar._data import record
+from methvar._paths import StrPath
+from methvar.io.annotation.blocks import number_lists
+from methvar.io.annotation.regions import COORDINATES, as_regions, unique_names
+from methvar.io.tables.columns import beside
+from methvar.io.tables.layout import ROW_NAMES
+from methvar.io.tables.matrix import count_data
+from methvar.io.tables.text import Kind, Table, open_table, to_polars
+
+_NAMES = ("Geneid", "peak", "peak_id", "name", "id", ROW_NAMES)
+_PLACE = {
+    "chrom": ("chr", "chrom", "chromosome", "seqnames"),
+    "start": ("start", "chromStart"),
+    "end": ("end", "chromEnd"),
+}
+# A word of its own in any letter case, or a capitalised one as in "ctrlInput".
+_ROLE = re.compile(r"(?i:(?<![a-z])(?:ip|input)(?![a-z]))|(?<=[a-z])(?:IP|Input)(?![a-z])")
+
+
+def read_merip(
+    path: StrPath,
+    *,
+    ip: str | Sequence[str] | None = None,
+    input: str | Sequence[str] | None = None,
+    shared_input: bool = False,
+    zero_based: bool | None = None,
+) -> AnnData:
+    r"""Read a table of read counts, with a row per peak and a column per IP or input library.
+
+    This reads the output of featureCounts and TRESS, and tables written from R or a spreadsheet.
+
+    Parameters
+    ----------
+    path
+        A plain or gzipped table.
+    ip, input
+        The count columns, paired in order. A column that is named by a BAM path may be given by its file name, with
+        or without ``.bam``. By default, columns are paired whose names differ only in the words "IP" and "input".
+    shared_input
+        Allow `input` to repeat a column, or to be one column for all.
+    zero_based
+        Whether starts count from 0, as in BED. By default they do if the header has ``chrom`` or ``chromStart``, and
+        otherwise count from 1, as in featureCounts, TRESS and Bioconductor.
+
+    Returns
+    -------
+    Replicates x peaks, with IP reads in ``layers["mc"]`` and IP plus input reads in ``layers["cov"]``. Replicates are
+    named after their IP column. ``var`` has ``chrom``, ``start`` and ``end`` (0-based, half-open) if the table does,
+    the blocks of spliced peaks, and the table's other columns, except those of whole numbers.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> from pathlib import Path
+    >>> _ = Path("counts.csv").write_text("peak,WT_IP,WT_input\npeak1,80,20\npeak2,30,30\n")
+    >>> mv.io.read_merip("counts.csv", ip=["WT_IP"], input=["WT_input"]).layers["cov"].tolist()
+    [[100, 60]]
+    """
+    if (ip is None) != (input is None):
+        raise ValueError("Give both `ip` and `input`, or neither to pair the columns by name.")
+    if ip is None:
+        check_unused(read_merip, "without `ip` and `input`", shared_input=shared_input)
+    wanted = [
+        [names] if isinstance(names, str) else list(map(str, names)) for names in (ip, input) if names is not None
+    ]
+    headers = [*_NAMES, *(name for names in (*_PLACE.values(), *wanted) for name in names)]
+    table = open_table(path, names=headers)
+    ip, input = _named_pairs(table, *wanted, shared_input=shared_input) if wanted else _pairs_by_name(table)
+
+    place = {role: found for role, names in _PLACE.items() if (found := table.find(*names))}
+    place = place if len(place) == len(COORDINATES) else {}
+    if not place:
+        check_unused(read_merip, f"on {path}, which has no chromosome, start and end", zero_based=zero_based)
+    name = table.find(*_NAMES)
+    kinds: dict[str, Kind] = dict.fromkeys(table.columns, "guess")
+    kinds |= {column: "label" for column in (*place.values(), name) if column}
+    kinds |= dict.fromkeys((*ip, *input), "count")
+    is_spliced = bool(place) and table.rows.select(pl.col(place["start"]).str.contains(";").any()).collect().item()
+    if place and not is_spliced:
+        kinds |= {place["start"]: "position", place["end"]: "position"}
+    frame = table.read(kinds)
+    counts = frame[[*ip, *input]].to_numpy()
+    if counts.any(axis=1).sum() > 3 and (counts[-1] == counts[:-1].sum(axis=0)).all():
+        raise table.error(len(counts) - 1, "this row is the sum of all others, not a peak. Remove it.")
+
+    others = frame.drop(columns=[*ip, *input, *place.values()]).select_dtypes(exclude="integer")
+    if name is None and (first := table.columns[0]) in others and others[first].is_unique:
+        name = first
+    var = others.rename(columns={table.find("strand"): "strand"})
+    if name is not None and name in var:
+        var.index = unique_names(var.pop(name))
+    elif not place:
+        var.index = pd.Index([f"peak{row + 1}" for row in range(len(var))])
+    if place:
+        if zero_based is None:
+            zero_based = place["chrom"].lower() == "chrom" or place["start"].lower() == "chromstart"
+        spans = pd.DataFrame({role: frame[column] for role, column in place.items()})
+        var = _with_coordinates(
+            table, var, _joined_blocks(table, spans, zero_based) if is_spliced else spans, zero_based
+        )
+
+    obs = pd.DataFrame({"ip_column": ip, "input_column": input}, index=unique_labels(ip))
+    adata = merip_object(frame[ip].to_numpy().T, frame[input].to_numpy().T, obs, var)
+    adata.uns["read_merip"] = record("read_merip", {"zero_based": zero_based})
+    return adata
+
+
+def merip_object(ip: np.ndarray, background: np.ndarray, obs: pd.DataFrame, var: pd.DataFrame) -> AnnData:
+    """Assemble counts of replicates x peaks."""
+    ip = np.array(ip, np.int64, order="C")
+    return count_data({"mc": ip, "cov": ip + background}, obs, var, context="m6A", unit="reads")
+
+
+def unique_labels(paths: Sequence[str]) -> list[str]:
+    """Shorten paths to file names without their suffix, unless that makes two alike."""
+    short = list(map(_stem, paths))
+    return short if len(set(short)) == len(short) else list(paths)
+
+
+def _stem(path: str) -> str:
+    return re.sub(r"^.*[/\\]|\.(bam|bed)(\.gz)?$", "", path, flags=re.IGNORECASE)
+
+
+def _named_pairs(
+    table: Table, ip: list[str], background: list[str], *, shared_input: bool
+) -> tuple[list[str], list[str]]:
+    def find(name: str) -> str:
+        by_file = [column for column in table.columns if _stem(column) == _stem(name)]
+        return table.require(name, *by_file if len(by_file) == 1 else (), remedy="Check `ip` and `input`.")
+
+    ip, background = list(map(find, ip)), list(map(find, background))
+    if shared_input and len(background) == 1:
+        background *= len(ip)
+    if len(ip) != len(background) or not ip:
+        raise ValueError(
+            f"`ip` has {len(ip)} columns and `input` has {len(background)}, which leaves unpaired: "
+            f"{listing(ip[len(background) :] + background[len(ip) :])}. List them in pairs, or see `shared_input`."
+        )
+    uses = Counter([*ip, *(set(background) if shared_input else background)])
+    if twice := [name for name, count in uses.items() if count > 1]:
+        raise ValueError(f"Columns {listing(twice)} are listed twice. Only inputs may repeat, with `shared_input`.")
+    return ip, background
+
+
+def _pairs_by_name(table: Table) -> tuple[list[str], list[str]]:
+    samples: dict[str, dict[str, list[str]]] = {}
+    for column in table.columns:
+        # A BAM file's name outranks its folder's.
+        if len(roles := set(map(str.lower, _ROLE.findall(_stem(column)) or _ROLE.findall(column)))) == 1:
+            samples.setdefault(_ROLE.sub("", column).lower(), {"ip": [], "input": []})[roles.pop()].append(column)
+    odd = [sample for sample in samples.values() if any(len(columns) != 1 for columns in sample.values())]
+    if odd or not samples:
+        unpaired = [column for sample in odd for columns in sample.values() for column in columns] or table.columns
+        raise ValueError(
+            f"{table.path}: the columns {listing(unpaired, 20)} cannot be paired by name. "
+            "List the count columns in `ip` and `input`, in matching order."
+        )
+    return [sample["ip"][0] for sample in samples.values()], [sample["input"][0] for sample in samples.values()]
+
+
+def _joined_blocks(table: Table, spans: pd.DataFrame, zero_based: bool) -> pd.DataFrame:
+    """Turn the lists in which featureCounts gives a spliced peak into its outer span and BED12 blocks."""
+    starts, ends = (number_lists(to_polars(spans[name]), ";") for name in ("start", "end"))
+    chroms = to_polars(spans["chrom"]).str.split(";")
+    bad = (chroms.list.n_unique() > 1) | (starts.list.len() != ends.list.len())
+    bad |= (starts.list.count_matches(None) + ends.list.count_matches(None)) > 0
+    if bad.any():
+        raise table.error(bad.arg_true()[0], "the blocks need a whole start and end each, all on one chromosome.")
+    columns = {
+        "chrom": chroms.list.first(),
+        "start": starts.list.min(),
+        "end": ends.list.max(),
+        "block_sizes": (ends - starts).list.eval((pl.element() + int(not zero_based)).cast(pl.String)).list.join(","),
+        "block_starts": (starts - starts.list.min()).cast(pl.List(pl.String)).list.join(","),
+    }
+    return pd.DataFrame({name: values.to_numpy() for name, values in columns.items()})
+
+
+def _with_coordinates(table: Table, var: pd.DataFrame, spans: pd.DataFrame, zero_based: bool) -> pd.DataFrame:
+    spans["start"] -= not zero_based
+    if (bad := (spans["start"] < 0) | (spans["end"] <= spans["start"])).any():
+        convention = "from 0" if zero_based else "from 1"
+        raise table.error(bad.argmax(), f"start and end do not fit with starts counted {convention}. See `zero_based`.")
+    if "strand" in var:
+        strand = var["strand"].astype("string").str[0]  # featureCounts repeats it for each block
+        var["strand"] = pd.Categorical(strand.where(strand.isin(["+", "-"]), ".").to_numpy(object))
+    var = beside(var, dict(spans.set_axis(var.index).items()))
+    return as_regions(var[[*spans.columns, *var.columns.drop(spans.columns)]])

@@ -1,0 +1,1 @@
+"""The site store: calls that were parsed once."""

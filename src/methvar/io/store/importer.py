@@ -1,0 +1,291 @@
+"""Parse per-cell calls once, into a site store."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from methvar._checks import check_unused, listing
+from methvar._docs import documented
+from methvar._logging import logger, progress, timed, warn
+from methvar._parallel import ordered_map, thread_count
+from methvar._paths import StrPath, as_path
+from methvar.genome.chromosomes import chrom_key
+from methvar.genome.sites import Sites, Unit
+from methvar.io.calls.cells import Cell, Files, resolve_cells
+from methvar.io.calls.reader import Reader, make_reader
+from methvar.io.calls.resume import PARTS, file_state, fingerprint, undamaged, write_parts
+from methvar.io.commit import Work, is_unfinished, is_vacant, working
+
+from .methscan import PrepareFolder, is_prepare_folder
+from .sites import Part, SiteStore, StoredCell, is_site_store, open_store, unfinished
+from .writer import Rows, batch_ranges, commit, write_batch
+
+# These change what the stored counts mean, so all cells of a store must share them.
+_FIXED_OPTIONS = ("contexts", "unit", "modification", "pool_strands", "spike_in")
+
+
+@documented
+def import_calls(
+    files: Files,
+    store: StrPath,
+    *,
+    append: bool = False,
+    context: str | Sequence[str] = "CG",
+    format: str | None = None,
+    file_context: str | None = None,
+    modification: str = "m",
+    pool_strands: bool = False,
+    fasta: StrPath | None = None,
+    spike_in: str | None = None,
+    unit: Unit = "sites",
+    n_jobs: int | None = None,
+) -> Path:
+    r"""Parse per-cell calls once into a site store, a folder of Parquet files.
+
+    :func:`read_calls` aggregates a store to any regions much faster than the raw files, and
+    :func:`methvar.tl.variable_regions`, :func:`methvar.tl.site_profile`, :func:`methvar.pl.locus` and
+    :func:`write_bedgraph` work on it. The store changes only once every cell has been read. After an interruption or a
+    bad file, the same call resumes from the folder ``<store>.importing``. A second import into the store is refused
+    while one is at work. With an active dask.distributed client, its workers do the parsing.
+
+    Parameters
+    ----------
+    files
+        Paths, a folder, a glob or a sample sheet, as for :func:`read_calls`, or the folder that ``methscan prepare``
+        wrote. The other columns of a sample sheet are kept, and can be named in ``groupby``.
+    store
+        The folder to write. Calls are never overwritten: repeating a finished import only takes over what has changed
+        in the sample sheet's annotations.
+    append
+        Add the cells to the store, if it exists. Cells that it already has from the same, unchanged files are skipped.
+    context
+        The contexts to keep, such as ``"CG"`` or ``["CG", "GpC"]``.
+    format, file_context, modification, pool_strands, fasta, spike_in
+        How to parse the files; see :func:`read_calls`.
+    unit
+        Whether the QC totals of the spike-in and of contexts that are not kept count sites or reads. Kept sites hold
+        their read counts, and can be aggregated in either unit.
+    {n_jobs}
+
+    Returns
+    -------
+    The store's path.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> from pathlib import Path
+    >>> for name in "ab":
+    ...     _ = Path(f"{name}.cov").write_text("chr1\t101\t101\t100\t2\t0\nchr1\t151\t151\t0\t0\t1\n")
+    >>> store = mv.io.import_calls(["a.cov"], "sites")
+    >>> store = mv.io.import_calls(["b.cov"], store, append=True)
+    >>> mv.io.read_calls(store, window=1000).shape
+    (2, 1)
+    """
+    reader = make_reader(
+        context=context,
+        unit=unit,
+        format=format,
+        modification=modification,
+        pool_strands=pool_strands,
+        fasta=fasta,
+        spike_in=spike_in,
+    )
+    thread_count(n_jobs)  # refused here, since a cluster would not look at it
+    path = as_path(store).resolve()
+    if is_site_store(files):
+        raise ValueError(f"`files` is the site store {files}. Give the calls first, and the store second.")
+    source: PrepareFolder | _Files
+    if is_prepare_folder(files):
+        check_unused(import_calls, "on a MethSCAn folder; name its `context`", file_context=file_context)
+        source = PrepareFolder(as_path(str(files)), reader)
+    else:
+        source = _Files(files, file_context, reader)
+
+    # A finished import needs no lock, so it can be repeated by many jobs at once and where nothing can be written.
+    if is_unfinished(unfinished(path)) or _changes(path, reader, source, append):
+        with working(unfinished(path), path, keeps=PARTS) as work:
+            if changes := _changes(path, reader, source, append):
+                _apply(*changes, source, work, n_jobs)
+                return path
+    logger.info("%s already holds these cells.", path)
+    return path
+
+
+def _changes(
+    path: Path, reader: Reader, source: "PrepareFolder | _Files", append: bool
+) -> tuple[SiteStore, list[int], pd.DataFrame] | None:
+    """Return the store as it is, the cells that it lacks, and its next annotations; or None if it is up to date."""
+    before = _existing(path, reader)
+    new = _new_cells(before, list(source.obs.index), source.fingerprints, append)
+    obs = _joined(before.obs, source.obs.rename(columns=str))
+    return (before, new, obs) if new or not _same_annotations(before.obs, obs) else None
+
+
+def _apply(
+    before: SiteStore,
+    new: list[int],
+    obs: pd.DataFrame,
+    source: "PrepareFolder | _Files",
+    work: Work,
+    n_jobs: int | None,
+) -> None:
+    if not new:
+        commit(before, replace(before, obs=obs), work)
+        logger.info("Updated the cells' annotations.")
+        return
+    with timed(f"Imported {len(new):,} cells"):
+        totals, parts = source.write(new, before, work.staging, n_jobs)
+        names = source.obs.index[new]
+        _check_contents(before, parts, dict(zip(names, totals, strict=True)))
+        cells = [StoredCell(name, source.fingerprints[at], n) for name, at, n in zip(names, new, totals, strict=True)]
+        commit(before, SiteStore(before.path, before.options, before.cells + cells, obs, before.parts + parts), work)
+
+
+def _existing(path: Path, reader: Reader) -> SiteStore:
+    """Open the store to add to, or describe an empty one."""
+    options: dict[str, Any] = {name: asdict(reader)[name] for name in _FIXED_OPTIONS}
+    options["contexts"] = sorted(reader.contexts)
+    if not is_site_store(path):
+        if not is_vacant(path):
+            raise ValueError(f"`store` is {path}, which exists and is not a site store. Name a new folder.")
+        return SiteStore(path, options, [], pd.DataFrame(), [])
+    store = open_store(path)
+    for name, value in store.options.items():
+        if options[name] != value:
+            raise ValueError(
+                f"{path} was imported with `{name.replace('contexts', 'context')}={value!r}`, not {options[name]!r}. "
+                "Pass the same, or name a new store."
+            )
+    return store
+
+
+def _new_cells(store: SiteStore, names: list[str], fingerprints: list[str], append: bool) -> list[int]:
+    held, offered = {cell.name: cell.fingerprint for cell in store.cells}, dict(zip(names, fingerprints, strict=True))
+    if held and not append and held != offered:
+        raise ValueError(
+            f"{store.path} already holds {len(held):,} cells, which are not exactly these files, read with this "
+            "`format` and `fasta`. Pass `append=True` to add to it, or delete it or name a new store to start again."
+        )
+    if clashes := [name for name in names if held.get(name, offered[name]) != offered[name]]:
+        raise ValueError(
+            f"{store.path} already has cells called {listing(clashes)}, from files that differ, have moved, or were "
+            "read with another `format` or `fasta`. Leave them out or, if they are new cells, name them in a sample "
+            "sheet."
+        )
+    known = set(held.values())
+    if repeats := [name for name in names if name not in held and offered[name] in known]:
+        raise ValueError(f"{store.path} already has the files of {listing(repeats)} under other names. Leave them out.")
+    return [at for at, name in enumerate(names) if name not in held]
+
+
+def _check_contents(before: SiteStore, parts: list[Part], totals: dict[str, dict[str, int]]) -> None:
+    for context in before.contexts:
+        empty = [name for name, counts in totals.items() if not counts[f"n_sites_{context}"]]
+        if len(empty) == len(totals) and not before.cells:
+            raise ValueError(f"None of the cells has a call in the context {context}. Check `files` and `context`.")
+        if empty:
+            warn(f"Cells without any {context} call were kept: {listing(empty)}.")
+    old, new = ({run.chrom for part in found for run in part.runs} for found in (before.parts, parts))
+    if old and new and old.isdisjoint(new):
+        warn(f"The new cells share no chromosome with {before.path}: they have {listing(sorted(new), 4)}.")
+
+
+def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """Add new cells and columns, and let `new` correct `old`. The result can be saved even if a column has gaps."""
+    if not len(old):
+        return new
+    obs = pd.DataFrame(index=old.index.append(new.index.difference(old.index, sort=False)))
+    for name in dict.fromkeys([*old, *new]):
+        values = pd.concat([table[name] for table in (new, old) if name in table])  # categories follow the first
+        obs[name] = values[~values.index.duplicated()]
+    return obs.assign(
+        **{name: obs[name].map(str, "ignore").astype("category") for name in obs if obs[name].dtype == object}
+    )
+
+
+def _same_annotations(old: pd.DataFrame, new: pd.DataFrame) -> bool:
+    """Compare the values, and the order of groups where both have one."""
+    grouped = set(old.select_dtypes("category")) & set(new.select_dtypes("category"))
+    same_orders = all(list(old[name].cat.categories) == list(new[name].cat.categories) for name in grouped)
+    return same_orders and np.array_equal(old.to_numpy(str), new.to_numpy(str))
+
+
+class _Files:
+    """Per-cell files as a source of cells."""
+
+    def __init__(self, files: Files, file_context: str | None, reader: Reader) -> None:
+        self.cells, self.obs = resolve_cells(files, file_context=file_context)
+        self.reader = reader
+        reader.check(self.cells)
+        parsing = repr((reader.format, reader.fasta))
+        self.fingerprints = [fingerprint(cell._replace(name=""), parsing) for cell in self.cells]
+
+    def write(
+        self, chosen: list[int], store: SiteStore, folder: Path, n_jobs: int | None
+    ) -> tuple[list[dict[str, int]], list[Part]]:
+        """Write the `chosen` cells under `folder` as the next cells of `store`; return their totals and files."""
+        cells, first = [self.cells[at] for at in chosen], len(store.cells)
+        stage = partial(_stage, self.reader)
+        options = repr(self.reader) + file_state(self.reader.fasta)
+        staged = list(write_parts(stage, cells, unfinished(store.path), options=options, n_jobs=n_jobs))
+        totals, spelling = [], store.spellings()
+        for path in staged:
+            with undamaged(path), path.open("rb") as file:
+                names, values, chroms = (np.load(file).tolist() for _ in range(3))
+            totals.append(dict(zip(names, values, strict=True)))
+            spelling = {chrom_key(name): name for name in reversed(chroms)} | spelling
+
+        def pack(batch: range) -> list[Part]:
+            loaded = [_unstage(staged[cell - first], self.reader) for cell in batch]
+            return [
+                part
+                for context, sites in zip(self.reader.contexts, zip(*loaded, strict=True), strict=True)
+                for part in write_batch(folder, context, batch, _by_chromosome(sites, batch, spelling))
+            ]
+
+        sizes = (sum(counts[f"n_sites_{context}"] for context in self.reader.contexts) for counts in totals)
+        batches = list(batch_ranges(sizes, first))
+        packed = progress(ordered_map(pack, batches, n_jobs=n_jobs), "Writing the store", total=len(batches))
+        return totals, [part for parts in packed for part in parts]
+
+
+def _stage(reader: Reader, cell: Cell, path: Path) -> None:
+    """Save a parsed cell as a run of arrays: its totals, all its chromosomes, then the sites of each context."""
+    found = reader.read(cell)
+    arrays: list[Any] = [list(found.totals), list(found.totals.values())]
+    arrays.append([name for sites in found.sites.values() for name in sites.chroms])
+    for context in reader.contexts:
+        sites = found.sites[context]
+        count = np.min_scalar_type(sites.cov.max(initial=0))
+        arrays += [
+            sites.chroms,
+            sites.bounds,
+            sites.pos.astype(np.uint32),
+            sites.mc.astype(count),
+            sites.cov.astype(count),
+        ]
+    with path.open("wb") as file:
+        for array in arrays:
+            np.save(file, array)
+
+
+def _unstage(path: Path, reader: Reader) -> list[Sites]:
+    with undamaged(path), path.open("rb") as file:
+        arrays = [np.load(file) for _ in range(3 + 5 * len(reader.contexts))]
+    return [Sites(tuple(arrays[at].tolist()), *arrays[at + 1 : at + 5]) for at in range(3, len(arrays), 5)]
+
+
+def _by_chromosome(cells: Sequence[Sites], numbers: range, spelling: dict[str, str]) -> Iterator[Rows]:
+    pieces: dict[str, list[tuple[np.ndarray, ...]]] = {}
+    for number, sites in zip(numbers, cells, strict=True):
+        for name, span in sites.spans():
+            cell = np.broadcast_to(np.uint32(number), span.stop - span.start)
+            pieces.setdefault(chrom_key(name), []).append((sites.pos[span], cell, sites.mc[span], sites.cov[span]))
+    for key, found in pieces.items():
+        yield Rows(spelling[key], *map(np.concatenate, zip(*found, strict=True)))

@@ -1,0 +1,272 @@
+"""Read a site store: Parquet files of calls, and a manifest that lists them with their checksums."""
+
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from io import StringIO
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from methvar._checks import listing
+from methvar._logging import progress
+from methvar._parallel import ordered_map
+from methvar._paths import StrPath, as_path
+from methvar.genome.chromosomes import chrom_key
+from methvar.genome.contexts import context_name
+from methvar.genome.sites import Sites, Unit
+from methvar.io.calls.reader import CellSites, site_totals
+
+R = TypeVar("R")
+
+MANIFEST = "methvar-store.json"
+FORMAT, FORMAT_VERSION = "methvar site store", 1
+SCHEMA = {"chrom": pl.String, "pos": pl.UInt32, "cell": pl.UInt32, "mc": pl.Int32, "cov": pl.Int32}
+BLOCK = 100_000
+"""Rows are sorted by chromosome, block of this many bases, cell and position."""
+_REMEDY = "Restore it from a copy, or delete the store and run `methvar.io.import_calls` again."
+
+
+class Run(NamedTuple):
+    """The consecutive rows of one chromosome in a file, and the positions ``start:end`` that hold them."""
+
+    chrom: str
+    rows: int
+    start: int
+    end: int
+
+
+class Part(NamedTuple):
+    """A Parquet file with the sites of cells ``first_cell:end_cell``, on whole chromosomes, in one context."""
+
+    file: str
+    context: str
+    first_cell: int
+    end_cell: int
+    size: int
+    crc32: int
+    runs: list[Run]
+
+
+class StoredCell(NamedTuple):
+    """A cell's name, the `fingerprint` of its files, and `CellSites.totals` in the unit of the import."""
+
+    name: str
+    fingerprint: str
+    totals: dict[str, int]
+
+
+@dataclass
+class SiteStore:
+    """What a store's manifest says. Get one from `open_store`."""
+
+    path: Path
+    options: dict[str, Any]
+    """The fields of the `Reader` that parsed the calls, which no later call can change."""
+    cells: list[StoredCell]
+    obs: pd.DataFrame
+    """The sample sheet's annotations, indexed by cell name."""
+    parts: list[Part]
+    _verified: set[str] = field(default_factory=set)
+
+    @property
+    def contexts(self) -> list[str]:
+        """The contexts whose sites are stored."""
+        return self.options["contexts"]
+
+    def context(self, name: str | None) -> str:
+        """Return the stored context that `name` means. None stands for the only one, or else CG."""
+        found = self.contexts[0] if name is None and len(self.contexts) == 1 else context_name(name or "CG")
+        if found not in self.contexts:
+            raise ValueError(
+                f"`context` is {found!r}, but {self.path} holds {listing(self.contexts)}. Choose one of those, or "
+                f"import the files again with `context={found!r}`."
+            )
+        return found
+
+    def runs(self, context: str) -> dict[str, list[tuple[Part, Run]]]:
+        """Return where each chromosome's sites are, in the order of cells."""
+        return self._runs.get(context, {})
+
+    @cached_property
+    def _runs(self) -> dict[str, dict[str, list[tuple[Part, Run]]]]:
+        found: dict[str, dict[str, list[tuple[Part, Run]]]] = {}
+        for part in self.parts:
+            for run in part.runs:
+                found.setdefault(part.context, {}).setdefault(run.chrom, []).append((part, run))
+        return found
+
+    def spellings(self) -> dict[str, str]:
+        """Return the store's name for each chromosome, by `chrom_key`."""
+        return {chrom_key(name): name for runs in self._runs.values() for name in runs}
+
+    def read(self, context: str, chrom: str, start: int, end: int) -> pl.DataFrame:
+        """Return ``cell``, ``pos``, ``mc`` and ``cov`` (read counts) of all cells in a stretch of a chromosome."""
+        parts = [part for part, run in self.runs(context).get(chrom, []) if run.start < end and start < run.end]
+        for part in parts:
+            if part.file not in self._verified:
+                _checked_bytes(self.path, part)
+                self._verified.add(part.file)
+        files = [self.path / part.file for part in parts]
+        rows = pl.scan_parquet(files, glob=False, hive_partitioning=False) if files else pl.LazyFrame(schema=SCHEMA)
+        wanted = pl.col("pos").is_between(max(start, 0), min(max(end - 1, 0), 2**32 - 1))
+        if any(len(part.runs) > 1 for part in parts):
+            wanted &= pl.col("chrom") == chrom
+        return rows.filter(wanted).select("cell", "pos", "mc", "cov").collect()
+
+    def map_cells(
+        self, function: Callable[[CellSites], R], contexts: Sequence[str], unit: Unit, *, n_jobs: int | None = None
+    ) -> Iterator[R]:
+        """Yield `function` of each cell's sites, in the order of `obs`, from threads or dask.distributed workers."""
+        work = partial(_map_batch, function, unit)
+        batches = ordered_map(work, self._batches(contexts), n_jobs=n_jobs, distribute=True)
+        yield from progress((result for batch in batches for result in batch), "Reading cells", total=len(self.cells))
+
+    def _batches(self, contexts: Sequence[str]) -> Iterator["_Batch"]:
+        contexts = [self.context(name) for name in contexts]
+        by_first: dict[int, list[Part]] = {0: []}
+        for part in self.parts:
+            by_first.setdefault(part.first_cell, []).append(part)
+        firsts = sorted(by_first)
+        for first, end in zip(firsts, [*firsts[1:], len(self.cells)], strict=True):
+            parts = {name: [part for part in by_first[first] if part.context == name] for name in contexts}
+            yield _Batch(self.path, first, self.cells[first:end], parts, self.options["unit"])
+
+    def save(self, folder: Path) -> None:
+        """Stage the manifest, which is what adds files to a store."""
+        obs = self.obs.reset_index(drop=True).to_json(orient="table", index=False, double_precision=15)
+        content = {
+            "options": self.options,
+            "cells": [cell._asdict() for cell in self.cells],
+            "obs": json.loads(obs),
+            "parts": [part._asdict() for part in self.parts],
+        }
+        manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "crc32": _checksum(content), **content}
+        (folder / MANIFEST).write_text(json.dumps(manifest))
+
+
+def is_site_store(path: object) -> bool:
+    """Tell whether `path` is the folder of a site store, whole or not. `open_store` says what is wrong with it."""
+    if not isinstance(path, str | os.PathLike):
+        return False
+    folder = as_path(path)
+    return (folder / MANIFEST).is_file() or any(folder.glob("*/sites-*.parquet"))
+
+
+def unfinished(path: Path) -> Path:
+    """Return the folder in which an import to `path` keeps its work."""
+    return path.with_name(f"{path.name}.importing")
+
+
+def open_store(store: StrPath) -> SiteStore:
+    """Read a store's manifest and check that its files are whole. Their checksums are tested as they are read."""
+    if not isinstance(store, str | os.PathLike):
+        raise ValueError(
+            f"`store` must be the folder that `methvar.io.import_calls` wrote, not {type(store).__name__}."
+        )
+    path = as_path(store).absolute()
+    if not (path / MANIFEST).is_file():
+        if unfinished(path.resolve()).exists():
+            raise ValueError(f"The import into {path} is incomplete. Run `methvar.io.import_calls` again to resume it.")
+        if is_site_store(path):
+            raise ValueError(f"The site store {path} is incomplete: {MANIFEST} is missing. {_REMEDY}")
+        if not path.exists():
+            raise FileNotFoundError(f"{path} does not exist. Make a site store with `methvar.io.import_calls`.")
+        raise ValueError(f"{path} is not a site store. Make one from it with `methvar.io.import_calls`.")
+    content = _read_manifest(path)
+    cells = [StoredCell(**cell) for cell in content["cells"]]
+    parts = [Part(**part | {"runs": [Run(*run) for run in part["runs"]]}) for part in content["parts"]]
+    for part in parts:
+        if not (path / part.file).is_file():
+            raise ValueError(f"The site store {path} is incomplete: {part.file} is missing. {_REMEDY}")
+        if (size := (path / part.file).stat().st_size) != part.size:
+            raise _damaged(path, f"{part.file} has {size:,} bytes instead of {part.size:,}")
+    obs = pd.DataFrame(index=pd.Index([cell.name for cell in cells]))
+    if content["obs"]["schema"]["fields"]:
+        obs = pd.read_json(StringIO(json.dumps(content["obs"])), orient="table", precise_float=True).set_axis(obs.index)
+    return SiteStore(path, content["options"], cells, obs, parts)
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads((path / MANIFEST).read_bytes())
+        _, version, checksum = (content.pop(key) for key in ("format", "format_version", "crc32"))
+        newer = version > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _damaged(path, f"{MANIFEST} cannot be read") from error
+    if newer:
+        raise ValueError(
+            f"The site store {path} has format version {version}, which is newer than the version {FORMAT_VERSION} "
+            "that this methvar reads. Upgrade with: pip install --upgrade methvar"
+        )
+    if checksum != _checksum(content):
+        raise _damaged(path, f"{MANIFEST} fails its checksum")
+    return content
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content).encode())
+
+
+def _damaged(path: Path, problem: str) -> ValueError:
+    return ValueError(f"The site store {path} is damaged: {problem}. {_REMEDY}")
+
+
+def _checked_bytes(path: Path, part: Part) -> bytes:
+    data = (path / part.file).read_bytes()
+    if zlib.crc32(data) != part.crc32:
+        raise _damaged(path, f"{part.file} fails its checksum")
+    return data
+
+
+class _Batch(NamedTuple):
+    path: Path
+    first_cell: int
+    cells: list[StoredCell]
+    parts: dict[str, list[Part]]
+    unit: Unit
+
+
+def _map_batch(function: Callable[[CellSites], R], unit: Unit, batch: _Batch) -> list[R]:
+    return [function(sites) for sites in _batch_sites(batch, unit)]
+
+
+def _batch_sites(batch: _Batch, unit: Unit) -> Iterator[CellSites]:
+    readers = [_context_sites(batch, parts) for parts in batch.parts.values()]
+    for cell, *found in zip(batch.cells, *readers, strict=True):
+        sites, totals = dict(zip(batch.parts, found, strict=True)), dict(cell.totals)
+        if unit != batch.unit:
+            for name in sites:
+                totals |= site_totals(name, sites[name], unit)
+        yield CellSites(sites, totals)
+
+
+def _context_sites(batch: _Batch, parts: list[Part]) -> Iterator[Sites]:
+    """Regroup the rows of a batch's files by cell."""
+    n_cells, chroms = len(batch.cells), [run.chrom for part in parts for run in part.runs]
+    sizes: list[np.ndarray] = [np.zeros((n_cells, 0), np.int64)]
+    files = []
+    for part in parts:
+        rows = pl.read_parquet(_checked_bytes(batch.path, part), columns=["cell", "pos", "mc", "cov"])
+        cell = (rows["cell"] - batch.first_cell).shrink_dtype().to_numpy()
+        order = np.argsort(cell, kind="stable")
+        bounds = np.searchsorted(cell[order], np.arange(n_cells, dtype=np.result_type(cell, np.uint16)))
+        bounds = np.append(bounds, len(cell))
+        run_bounds = np.cumsum([0, *(run.rows for run in part.runs)])
+        sizes.append(np.diff([np.searchsorted(order[bounds[i] : bounds[i + 1]], run_bounds) for i in range(n_cells)]))
+        files.append((bounds, [rows[name].to_numpy()[order] for name in ("pos", "mc", "cov")]))
+    for at, size in enumerate(np.hstack(sizes)):
+        pos, mc, cov = (
+            np.concatenate(
+                [np.zeros(0, dtype), *(columns[k][bounds[at] : bounds[at + 1]] for bounds, columns in files)]
+            )
+            for k, dtype in enumerate([np.int64, np.int32, np.int32])
+        )
+        present = np.flatnonzero(size)
+        yield Sites(tuple(chroms[index] for index in present), np.append(0, np.cumsum(size[present])), pos, mc, cov)

@@ -1,0 +1,294 @@
+"""Read delimited tables as people save them, and write tables that stay text in a spreadsheet."""
+
+import gzip
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from methvar._checks import listing
+from methvar._paths import StrPath, as_path
+from methvar.io.commit import replacing
+
+from .layout import MISSING, Layout, find_layout, name_key
+
+Kind: TypeAlias = Literal["text", "label", "optional", "guess", "count", "position", "number"]
+"""How to read a column.
+
+``text`` (strings) and ``label`` (categorical, in order of appearance) cannot be empty; ``optional`` is a label that
+can. ``count`` (int32) and ``position`` (int64) are whole and not negative. ``number`` is a finite float. ``guess`` is
+for annotations: numbers, booleans or categories, whichever loses nothing, with ``NA`` as missing.
+"""
+
+_NUMERIC = {"count": pl.Int32, "position": pl.Int64, "number": pl.Float64}
+THOUSANDS = r"^\s*[1-9]\d{0,2}[.,]000\s*$"
+"""A whole number that is two in one country and two thousand in another."""
+_SAMPLE_LINES = 200
+_RECORD, _SURPLUS = "\0record", "\0surplus"
+# What a spreadsheet would run as a formula, or a reader skip as a comment. A strand or a signed number is harmless.
+_FORMULA = r"^('*(?:[=@#\t\r]|[-+].*[^\d.]))"
+_ESCAPED = re.compile("^'(?=" + _FORMULA[1:] + ")")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table on disk, not yet read. Make one with `open_table`."""
+
+    path: Path
+    columns: list[str]
+    """The header's names or, without a header, ``column 1``, ``column 2`` and so on."""
+    has_header: bool
+    rows: pl.LazyFrame
+    """Every field as a string, without empty rows and comments."""
+    _source: Path | bytes
+    _layout: Layout
+
+    def find(self, *names: str) -> str | None:
+        """Return the column called by the first of `names` that is present, in any letter case."""
+        for name in names:
+            found = [name] if name in self.columns else [c for c in self.columns if name_key(c) == name_key(name)]
+            if len(found) > 1:
+                raise ValueError(f"{self.path}: the columns {listing(found)} could each be {name!r}. Rename one.")
+            if found:
+                return found[0]
+        return None
+
+    def require(self, *names: str, remedy: str = "Add or rename a column.") -> str:
+        """Return the column that `find` gives, or refuse the table."""
+        if found := self.find(*names):
+            return found
+        wanted = " or ".join(map(repr, names))
+        raise ValueError(f"{self.path} has no column {wanted}; its columns are {listing(self.columns, 20)}. {remedy}")
+
+    def where(self, keep: pl.Expr) -> "Table":
+        """Return the rows for which `keep` holds; errors still name the file's own lines."""
+        return replace(self, rows=self.rows.filter(keep))
+
+    def head(self, n: int = 100) -> pl.DataFrame:
+        """Return the first rows as trimmed strings."""
+        with reading(self.path):
+            return self.rows.head(n).select(_column(name).str.strip_chars() for name in self.columns).collect()
+
+    def read(self, kinds: Mapping[str, Kind]) -> pd.DataFrame:
+        """Read these columns in one pass. A value of the wrong kind is refused with its line."""
+        surplus = _is_filled(_SURPLUS).fill_null(False)
+        with reading(self.path):
+            frame = self.rows.select(surplus, *(self._parser(*item) for item in kinds.items())).collect()
+        if frame.is_empty():
+            raise ValueError(f"{self.path} has no rows of data. Check that it was written in full.")
+        if frame[_SURPLUS].any():
+            raise self.error(
+                frame[_SURPLUS].arg_true()[0],
+                f"there are more than the {len(self.columns)} fields expected. Quote values that hold the separator.",
+            )
+        return pd.DataFrame({name: self._values(frame.drop_in_place(name), kinds[name]) for name in kinds}, copy=False)
+
+    def line(self, row: int) -> int:
+        """Return the line number, from 1, of a row of the result of `read`. This reads the file again."""
+        record = self.rows.select(_RECORD).slice(int(row), 1).collect().item()
+        lines = pl.scan_lines(self._source, row_index_name="number", row_index_offset=1, glob=False)
+        return _uncommented(lines.slice(self._layout.skip)).slice(record, 1).collect()["number"].item()
+
+    def error(self, row: int, problem: str) -> ValueError:
+        """Return an error that names the file and the line of a row of the result of `read`."""
+        return ValueError(f"{self.path}, line {self.line(row):,}: {problem}")
+
+    def _parser(self, name: str, kind: Kind) -> pl.Expr:
+        if kind not in _NUMERIC:
+            return _column(name).cast(category())
+        parse = partial(_numbers, kind=kind, decimal_comma=self._layout.separator == ";")
+        return _column(name).map_batches(parse, _NUMERIC[kind], is_elementwise=True)
+
+    def _values(self, column: pl.Series, kind: Kind) -> np.ndarray | pd.Categorical | pd.Series:
+        if kind in _NUMERIC:
+            if column.has_nulls():
+                raise self._bad_value(column.name, column.is_null().arg_true()[0], kind)
+            return column.to_numpy(writable=True)
+        labels = _categorical(column)
+        if kind in ("text", "label") and labels.isna().any():
+            raise self._bad_value(column.name, int(labels.isna().argmax()), kind)
+        if kind == "guess":
+            return guess_type(labels, decimal_comma=self._layout.separator == ";")
+        return np.asarray(labels, object) if kind == "text" else labels
+
+    def _bad_value(self, name: str, row: int, kind: Kind) -> ValueError:
+        value = self.rows.select(_column(name).str.strip_chars()).slice(row, 1).collect().item()
+        wanted = {
+            "count": "a whole count from 0 to 2,147,483,647, without decimals or thousands separators",
+            "position": "a whole number of at least 0, without decimals or thousands separators",
+            "number": "a finite number",
+        }.get(kind, "a value")
+        return self.error(row, f"{name!r} is {repr(value) if value else 'empty'}. Give {wanted}, or remove the row.")
+
+
+def open_table(
+    path: StrPath, *, names: Collection[str] = (), header_optional: bool = False, layout: Layout | None = None
+) -> Table:
+    """Open a plain or gzipped table, separated by tabs, commas, semicolons or spaces.
+
+    `names` are column names that the header may have; they tell it from titles above it. A format with a fixed
+    `layout` is read without quoting.
+    """
+    path = as_path(path)
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}. Check the path.")
+    source: Path | bytes = path
+    with reading(path):
+        lines = pl.scan_lines(path, glob=False).head(_SAMPLE_LINES).collect()["line"].to_list()
+        if any("\r" in line for line in lines):  # line ends of old Macs, which Excel still offers
+            source = pl.read_lines(path, glob=False)["line"].str.join("\n").item().replace("\r", "\n").encode()
+            lines = source.decode().split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    lines = [line.removeprefix("\ufeff") for line in lines]
+    quote = None if layout else '"'
+    layout = layout or find_layout(lines, names, header_optional=header_optional)
+    if layout is None:
+        raise ValueError(f"{path} has no rows of data. Check that it was written in full.")
+    if repeated := [name for name, count in Counter(layout.columns).items() if count > 1]:
+        raise ValueError(f"{path}, line {layout.skip}: the header has {listing(repeated)} more than once. Rename one.")
+    for number, line in enumerate(lines[layout.skip :] if layout.has_header else [], layout.skip + 1):
+        if re.match(r"#(\d|N/A|[A-Z/0]+[!?])", line) and line.count(layout.separator) >= len(layout.columns) - 1:
+            raise ValueError(
+                f"{path}, line {number}: '#' starts a comment, but this looks like data. Quote or delete it."
+            )
+    columns = [_ESCAPED.sub("", name) for name in layout.columns]
+    fields = [*columns, _SURPLUS]
+    if quote and layout.separator == " " and any("  " in f" {line}" for line in lines[layout.skip :] if line):
+        words = _uncommented(pl.scan_lines(source, glob=False).slice(layout.skip)).select(
+            pl.col("line").str.extract_all(r'"[^"]*"|[^\s\ufeff]+')
+        )
+        rows = words.select(
+            pl.col("line").list.get(at, null_on_oob=True).str.strip_chars('"').alias(name)
+            for at, name in enumerate(fields)
+        )
+    else:
+        rows = pl.scan_csv(
+            source,
+            has_header=False,
+            separator=layout.separator,
+            quote_char=quote,
+            comment_prefix="#",
+            skip_lines=layout.skip,
+            schema=dict.fromkeys(fields, pl.String),
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+            glob=False,
+        )
+    filled = pl.any_horizontal(map(_is_filled, columns))
+    return Table(path, columns, layout.has_header, rows.with_row_index(_RECORD).filter(filled), source, layout)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a parser's complaint into an error that names the file."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise ValueError(
+            f"{path} cannot be read as a table ({str(error).splitlines()[0]}). It must be UTF-8 text, plain or "
+            "gzipped, with paired quotes; check that it is not truncated, and export spreadsheets as 'CSV UTF-8'."
+        ) from error
+
+
+def guess_type(labels: pd.Categorical, *, decimal_comma: bool = False) -> pd.Series:
+    """Convert text to numbers or booleans where that loses nothing: ``007`` and ``1E5`` stay text."""
+    labels = labels.remove_categories(labels.categories.intersection(MISSING))
+    text = labels.categories.str.replace(",", ".") if decimal_comma and len(labels.categories) else labels.categories
+    complete = not labels.isna().any()
+    if len(text) and text.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d+)?|[eE][-+]\d+)?").all():
+        numbers = np.asarray(pd.to_numeric(text))
+        if len(np.unique(numbers)) == len(numbers):
+            return pd.Series((numbers if complete else np.append(numbers, np.nan))[labels.codes])
+    if complete and text.str.lower().isin(["true", "false"]).all():
+        return pd.Series(np.asarray(text.str.lower() == "true")[labels.codes])
+    return pd.Series(labels.reorder_categories(labels.categories.sort_values()))
+
+
+def write_text(frame: pd.DataFrame | pl.DataFrame, path: StrPath, *, header: bool = True, preamble: str = "") -> None:
+    """Write a table without its index: comma-separated for ``.csv``, else tab-separated, and gzipped for ``.gz``.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, which `open_table` removes again.
+    `preamble` is a line to put first, such as a track line.
+    """
+    if isinstance(frame, pd.DataFrame):
+        frame = pl.DataFrame([to_polars(values).alias(str(name)) for name, values in frame.items()])
+    frame = pl.DataFrame([escaped(column).alias(re.sub(_FORMULA, r"'\1", column.name)) for column in frame])
+    write_batches([frame], path, header=header, preamble=preamble)
+
+
+def write_batches(frames: Iterable[pl.DataFrame], path: StrPath, *, header: bool = True, preamble: str = "") -> None:
+    """Write one table as `write_text` does, from pieces whose text is already `escaped`."""
+    suffixes = Path(path).name.lower()
+    separator = "," if suffixes.removesuffix(".gz").endswith(".csv") else "\t"
+    opener = partial(gzip.open, compresslevel=1) if suffixes.endswith(".gz") else open
+    with replacing(path) as scratch, opener(scratch, "wb") as file:
+        file.write(f"{preamble}\n".encode() if preamble else b"")
+        for at, frame in enumerate(frames):
+            buffer = BytesIO()
+            frame.write_csv(buffer, separator=separator, include_header=header and at == 0)
+            file.write(buffer.getbuffer())
+
+
+def escaped(column: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would not show as it is."""
+    return column if column.dtype.is_numeric() else column.cast(pl.String).str.replace(_FORMULA, "'$1")
+
+
+def to_polars(values: pd.Series | pd.Index) -> pl.Series:
+    """Convert a pandas column, as strings unless it is numeric; missing values become null."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        return pl.Series(values.to_numpy(), nan_to_null=True)
+    codes, distinct = pd.factorize(values)
+    return pl.Series([*map(str, distinct.tolist()), None], dtype=pl.String).gather(codes % (len(distinct) + 1))
+
+
+def category() -> pl.Categorical:
+    """Return a categorical type with codes of its own, which start at 0."""
+    return pl.Categorical(pl.Categories.random())
+
+
+def _column(name: str) -> pl.Expr:
+    return pl.selectors.by_name(name).as_expr()  # pl.col would take some names for patterns
+
+
+def _is_filled(name: str) -> pl.Expr:
+    """Tell fields that hold more than spaces by their sort order, which is many times faster than trimming them."""
+    return (_column(name) > " " * 256) | _column(name).is_between(pl.lit(""), pl.lit(" "), closed="none")
+
+
+def _numbers(text: pl.Series, *, kind: Kind, decimal_comma: bool) -> pl.Series:
+    """Parse a batch of a column, with null for anything that is not of its kind."""
+    number = text.cast(_NUMERIC[kind], strict=False)
+    if number.has_nulls():  # padding, 3.0, or the 1e+05 that R writes
+        text = text.str.replace(",", ".", literal=True) if decimal_comma else text
+        text = text if kind == "number" else text.str.replace(THOUSANDS, "")
+        number = text.str.strip_chars().cast(pl.Float64, strict=False)
+    valid = number.is_finite() if kind == "number" else (number >= 0) & (number == number.floor())
+    return number.set(~valid, None).cast(_NUMERIC[kind], strict=False)
+
+
+def _uncommented(lines: pl.LazyFrame) -> pl.LazyFrame:
+    return lines.filter(~pl.col("line").str.starts_with("#"))
+
+
+def _categorical(column: pl.Series) -> pd.Categorical:
+    """Convert to pandas, with trimmed categories in order of appearance and empty text as missing."""
+    distinct = column.unique(maintain_order=True).drop_nulls()
+    text = distinct.cast(pl.String).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
+    if text.str.starts_with("'").any():
+        text = pl.Series([_ESCAPED.sub("", value) for value in text])
+    codes, categories = pd.factorize(text.replace("", None).to_numpy())
+    physical = distinct.to_physical().to_numpy()
+    recode = np.full(int(physical.max(initial=0)) + 2, -1, np.int32)
+    recode[physical] = codes
+    return pd.Categorical.from_codes(recode[column.to_physical().fill_null(len(recode) - 1).to_numpy()], categories)

@@ -1,10 +1,13 @@
-"""The basis of the trend of dispersion against mean, for NumPy and JAX arrays alike."""
+"""The trend of dispersion against mean, and its basis, for NumPy and JAX arrays alike."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from scipy.special import expit
+
+if TYPE_CHECKING:
+    from .problem import Design
 
 Scale = Literal["rate", "link"]
 
@@ -41,3 +44,22 @@ class Basis:
         bumps = xp.exp(-0.5 * (position * self.size - np.arange(1, self.size)) ** 2)
         line = [(position - 0.5) * self.size] if self.scale == "link" else []
         return xp.concat([xp.ones_like(position), *line, bumps], axis=-1)
+
+
+def split_weights(weights: Any, design: "Design") -> tuple[Any, Any, Any]:
+    """Split the model's weights into those of the level, of every class's trend, and of the dispersion covariates."""
+    first_trend, first_covariate = design.mean.shape[1], len(weights) - design.dispersion.shape[1]
+    return weights[:first_trend], weights[first_trend:first_covariate], weights[first_covariate:]
+
+
+def expected_level(weights: Any, design: "Design") -> Any:
+    """Return the level that each feature's class and covariates predict."""
+    return design.mean @ split_weights(weights, design)[0]
+
+
+def expected_dispersion(level: Any, weights: Any, design: "Design", spans: Any, basis: Basis) -> Any:
+    """Return the dispersion that the trend and the covariates predict. Features lie along the last axis of `level`."""
+    _, w_trend, w_covariates = split_weights(weights, design)
+    by_class = w_trend.reshape(len(spans), -1)
+    trend = (basis(level, spans[design.classes]) * by_class[design.classes]).sum(axis=-1)
+    return trend + design.dispersion @ w_covariates

@@ -7,6 +7,8 @@ from scipy.interpolate import make_interp_spline
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
+from methvar.core.mixture_weights import mixture_weights
+
 from .likelihood import PeakCounts, beta_shapes, pooled_logit, shape_slopes
 
 GRID_STEP = 0.1
@@ -99,8 +101,6 @@ def _under_free_prior(log_likelihood: np.ndarray) -> tuple[float, np.ndarray]:
     """Fit a prior over the columns by EM; return the total log-likelihood and each row's posterior."""
     largest = log_likelihood.max(axis=1, keepdims=True)
     likelihood = np.exp(np.maximum(log_likelihood - largest, -60))
-    prior = np.full(likelihood.shape[1], 1 / likelihood.shape[1])
-    for _ in range(40):
-        prior *= (1 / (likelihood @ prior)) @ likelihood / len(likelihood)
+    prior = mixture_weights(likelihood, steps=40)
     marginal = likelihood @ prior
     return float(largest.sum() + np.log(marginal).sum()), likelihood * prior / marginal[:, None]

@@ -37,6 +37,18 @@ def test_a_rerun_clusters_anew_but_keeps_edited_labels():
         run(first, "fourth", "--resolution", "5")
 
 
+def test_a_rerun_follows_dropped_cells_and_keeps_a_redrawn_map():
+    first = run(mv.datasets.simulate_cell_types(60, 150, n_types=3), "first", "--groupby", "cell_type")
+    fewer = run(first[:40].copy(), "fewer", "--resolution", "2")
+    assert fewer.uns["embed"]["inputs"]["n_cells"] == 40
+    assert fewer.uns["leiden"]["params"]["resolution"] == 2
+
+    first.obsm["X_umap"] = np.arange(120.0).reshape(60, 2)
+    again = run(first, "again")
+    np.testing.assert_array_equal(again.obsm["X_umap"], first.obsm["X_umap"])
+    assert "diff" not in again.uns
+
+
 def test_identical_cells_share_a_place_and_a_cluster():
     cells = mv.datasets.simulate_cell_types(40, 150, n_types=2)
     rows = np.r_[np.arange(40), np.zeros(30, int)]
@@ -50,7 +62,7 @@ def test_identical_cells_share_a_place_and_a_cluster():
     assert (links != links.T).nnz == 0
 
 
-@pytest.mark.parametrize(("n_cells", "options"), [(40, ["--resolution", "0.01"]), (5, [])])
+@pytest.mark.parametrize(("n_cells", "options"), [(40, ["--resolution", "0.01"]), (5, []), (40, ["--reference", "99"])])
 def test_too_few_clusters_are_not_compared(n_cells, options, tmp_path, caplog):
     found = run(mv.datasets.simulate(n_cells, 100), "out", "--groupby", "leiden", *options)
     assert "Not compared" in caplog.text

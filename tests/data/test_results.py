@@ -64,6 +64,33 @@ def test_a_named_result_is_kept_but_not_built_on(adata):
         mv.tl.hvf(adata, key="all", n_top=5)
 
 
+def test_no_selection_outlives_its_fit(adata):
+    joined = ad.concat([adata[:30], adata[30:]], merge="same")
+    mv.tl.fit(adata, key_added="all")
+    mv.tl.hvf(adata, key="all", n_top=5)
+    for data in (adata, joined):
+        assert "highly_variable" in data.var
+        mv.pp.filter(data, min_mean=0.4, subset=False)
+        assert not {"highly_variable", "hvf_rank"} & set(data.var)
+
+
+def test_renamed_cells_outdate_nothing(adata):
+    adata.obs_names = "plate1_" + adata.obs_names
+    assert mv.pl.marker_heatmap(adata).has_data()
+    mv.tl.fit(adata)
+    assert "diff" in adata.uns
+
+
+def test_a_column_of_levels_is_an_input(adata):
+    adata.obs["cell_offset"] = adata.obs["rate"] = np.linspace(0.3, 0.6, adata.n_obs)
+    with pytest.raises(ValueError, match="would replace 'cell_offset' in `obs`"):
+        mv.tl.fit(adata, cell_offset="cell_offset")
+    mv.tl.fit(adata, cell_offset="rate")
+    adata.obs["rate"] = 0.5
+    with pytest.raises(ValueError, match=r"`obs\['rate'\]` have changed"):
+        mv.tl.hvf(adata, n_top=5)
+
+
 def test_a_fit_on_chosen_features_does_not_follow_the_filter(adata):
     mv.tl.fit(adata, mask_var=np.arange(adata.n_vars) < 80)
     mv.pp.filter(adata, min_mean=0.4, subset=False)

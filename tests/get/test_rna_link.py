@@ -162,3 +162,10 @@ def test_says_what_does_not_match(mdata):
         mv.get.rna_link(met)
     with pytest.raises(ValueError, match="NaN"):
         mv.get.rna_link(met, rna=ad.AnnData(rna.X * np.nan, obs=rna.obs, var=rna.var))
+
+
+def test_levels_that_the_fit_took_out_are_taken_out_too(mdata):
+    fitted = mv.tl.fit(mdata, cell_offset=True, mod="met", key_added="net", copy=True)
+    found = mv.get.rna_link(fitted, key="net")["correlation"]
+    np.testing.assert_array_equal(found, mv.get.rna_link(mdata, cell_offset=True)["correlation"])
+    assert not found.equals(mv.get.rna_link(mdata)["correlation"])

@@ -17,7 +17,7 @@ def inputs_of(
     *,
     counts: bool = True,
     pass_filter: bool = False,
-    columns: Iterable[str | None] = (),
+    columns: Iterable[str | bool | None] = (),
     result: str | None = None,
 ) -> dict[str, Any]:
     """Describe what a tool read, for its record.
@@ -25,7 +25,7 @@ def inputs_of(
     That is these cells and, as the arguments say, their counts from the filter's `min_cov` on, the features that pass
     the filter, the labels in these `columns` of ``obs``, and the stored `result` with this key.
     """
-    names = [name for name in columns if name is not None]
+    names = [name for name in columns if isinstance(name, str)]  # options that are off or automatic name none
     return {
         "n_cells": adata.n_obs,
         "min_cov": recorded_min_cov(adata) if counts else None,
@@ -43,9 +43,10 @@ def _filter_rules(adata: AnnData) -> dict[str, Any]:
 
 
 def _digest(adata: AnnData, name: str) -> str:
-    """Sum a hash of each cell's name and label, which the order of the cells does not change."""
-    values = pd.Series(labels(adata, "obs", name, argument=name, allow_missing=True), adata.obs_names)
-    return f"{pd.util.hash_pandas_object(values).to_numpy().sum():016x}"
+    """Hash the labels by the cells' names and by their positions. One of the two survives sorting or renaming."""
+    values = labels(adata, "obs", name, argument=name, allow_missing=True)
+    hashes = (pd.util.hash_pandas_object(pd.Series(values, index)) for index in (adata.obs_names, None))
+    return " ".join(f"{by_cell.to_numpy().sum():016x}" for by_cell in hashes)
 
 
 def what_changed(adata: AnnData, entry: Record) -> str | None:
@@ -59,13 +60,15 @@ def what_changed(adata: AnnData, entry: Record) -> str | None:
         return "`var['context']` has changed"
     if "filter" in inputs and inputs["filter"] != _filter_rules(adata):
         return "`methvar.pp.filter` has since chosen the features by other rules"
+    if (source := records(adata).get(inputs.get("result"))) and what_changed(adata, source):
+        return f"it comes from `uns[{inputs['result']!r}]`, which is outdated"
     return _relabelled(adata, entry)
 
 
 def _relabelled(adata: AnnData, entry: Record) -> str | None:
     inputs = entry["inputs"]
     for name, digest in zip(inputs.get("columns", ()), inputs.get("digests", ()), strict=True):
-        if name in adata.obs and _digest(adata, name) != digest:
+        if name in adata.obs and set(_digest(adata, name).split()).isdisjoint(digest.split()):
             return f"the labels in `obs[{name!r}]` have changed"
     return None
 

@@ -14,6 +14,7 @@ from .access import Data
 from .inputs import what_changed
 from .modalities import become, copied, modality, writable
 from .records import STEPS, made_from, record, records, step_of
+from .selections import CALL_COLUMNS, selection_columns
 
 Names: TypeAlias = Mapping[str, Sequence[str]]
 """The names of entries, by slot."""
@@ -97,6 +98,8 @@ def _check_result(adata: Data, result: Result) -> None:
     Under their default keys, tools share a name only where it has one meaning, such as ``gene``.
     """
     check_key(adata, result.tool, result.key)
+    if read := set(result.obs) & set(result.inputs.get("columns") or ()):
+        raise ValueError(f"The results would replace {listing(read)} in `obs`, which they come from. Rename it.")
     for key, entry in records(adata).items():
         if key == result.key or (key == entry["tool"] and result.key == result.tool):
             continue
@@ -134,6 +137,11 @@ def remove_outdated(data: Data, mod: str | None) -> None:
         is_removable = key == entry["tool"] and key not in _LASTING and key in adata.uns
         if is_removable and (change := what_changed(reader, entry)):
             remove(adata, key, change)
+    # `anndata.concat` keeps a selection's columns and drops its record, and scanpy would go on using them.
+    for tool in CALL_COLUMNS:
+        if tool not in adata.uns and f"{tool}_rank" in adata.var:
+            _erase(adata, {"var": selection_columns(tool, tool)})
+            logger.warning("Removed the columns of `%s`: nothing says what they were computed from.", step_of(tool))
 
 
 def remove(adata: Data, key: str, reason: str) -> None:

@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
 
 from methvar import get, pl, pp, tl
 from methvar._checks import check_between
-from methvar._data import column, recorded_min_cov
+from methvar._data import labels, recorded_min_cov
 from methvar._data.inputs import what_changed
 from methvar._data.records import records
-from methvar._data.results import remove, remove_outdated
+from methvar._data.results import remove
 from methvar._logging import logger
 from methvar.io.tables.text import write_text
 
@@ -40,17 +41,16 @@ def check(options: Analysis) -> None:
 
 def analyse(adata: AnnData, options: Analysis) -> None:
     """Run every step in place, dropping no cell or feature."""
-    for name in ("groupby", "replicate_key", "batch_key"):
-        if (value := getattr(options, name)) not in (None, "leiden"):
-            column(adata, "obs", value, argument=f"--{name.replace('_', '-')}")
     keeps_clusters = _has_users_clusters(adata)
     if keeps_clusters and options.resolution != Analysis.resolution:
         raise ValueError(
             "`--resolution` has no effect, since the input has its own neighbours, clusters or UMAP, which are kept. "
             "Leave it out, or remove `obs['leiden']`, `obsm['X_umap']` and `uns['neighbors']` from the input."
         )
-    if not keeps_clusters:
+    if not keeps_clusters and "cluster" in records(adata):
         _remove_clusters(adata)
+    if "diff" in records(adata):
+        remove(adata, "diff", "they belong to an earlier analysis")
     pp.qc(adata)
     min_cov = recorded_min_cov(adata) if options.min_cov is None else options.min_cov
     bounds: dict[str, Any] = {"min_mean": options.min_mean, "max_mean": options.max_mean}
@@ -67,41 +67,36 @@ def analyse(adata: AnnData, options: Analysis) -> None:
 
         tl.embed(adata, batch_key=options.batch_key)
         cluster(adata, options.resolution)
-    remove_outdated(adata, None)
-    if (groupby := _groups_to_compare(adata, options)) is not None:
+    if options.groupby is not None:
         sides: dict[str, Any] = {"reference": options.reference, "replicate_key": options.replicate_key}
-        tl.diff(adata, groupby, **sides, **model, batch_key=options.batch_key)
-    elif options.groupby is not None:
-        logger.warning("Not compared: there are fewer than two clusters of %d cells", FEWEST_TO_COMPARE)
+        try:
+            tl.diff(adata, options.groupby, **sides, **model, batch_key=options.batch_key)
+        except ValueError as error:
+            if options.groupby != "leiden" or keeps_clusters:
+                raise
+            logger.warning("Not compared, with the clusters as they turned out: %s", error)
 
 
 def _has_users_clusters(adata: AnnData) -> bool:
-    """Tell whether the input has clusters that no run made, or whose labels were edited since."""
-    if "leiden" not in adata.obs and "X_umap" not in adata.obsm and "neighbors" not in adata.uns:
-        return False
+    """Tell whether the input has clusters or a map that no run made, or that were edited since."""
     made = records(adata).get("cluster")
-    return made is None or what_changed(adata, made) is not None
+    if made is None or "leiden" not in adata.obs or "X_umap" not in adata.obsm:
+        return "leiden" in adata.obs or "X_umap" in adata.obsm or "neighbors" in adata.uns
+    names = labels(adata, "obs", "leiden", argument="leiden", allow_missing=True).categories
+    if "umap" in adata.uns or not names.str.isdecimal().all():  # scanpy drew the map, or the clusters were named
+        return True
+    if made["inputs"]["n_cells"] != adata.n_obs:  # the digests are of all cells
+        return False
+    has_same_map = np.isclose(np.nansum(adata.obsm["X_umap"] ** 2), made["umap_squares"])
+    return not has_same_map or what_changed(adata, made) is not None
 
 
 def _remove_clusters(adata: AnnData) -> None:
-    if "cluster" not in records(adata):
-        return
     remove(adata, "cluster", "the cells are clustered anew")
-    for slot, names in {
-        "obs": ["leiden"],
-        "uns": ["leiden", "neighbors"],
-        "obsp": ["distances", "connectivities"],
-    }.items():
-        for name in set(names) & set(getattr(adata, slot)):
-            del getattr(adata, slot)[name]
-
-
-def _groups_to_compare(adata: AnnData, options: Analysis) -> str | None:
-    """Return `groupby`, unless it names the clusters and they turned out too few, which is no error."""
-    if options.groupby != "leiden":
-        return options.groupby
-    n_large = (adata.obs["leiden"].value_counts() >= FEWEST_TO_COMPARE).sum() if "leiden" in adata.obs else 0
-    return "leiden" if n_large > 1 else None
+    adata.obs = adata.obs.drop(columns="leiden", errors="ignore")
+    for slot, names in (adata.uns, ["leiden", "neighbors"]), (adata.obsp, ["distances", "connectivities"]):
+        for name in names:
+            slot.pop(name, None)
 
 
 def write(adata: AnnData, options: Analysis, folder: Path) -> None:
@@ -110,8 +105,8 @@ def write(adata: AnnData, options: Analysis, folder: Path) -> None:
 
     write_text(get.features(adata), folder / FEATURES)
     write_text(adata.obs.rename(columns={"cell": "obs_cell"}).rename_axis("cell").reset_index(), folder / CELLS)
-    groupby = _groups_to_compare(adata, options)
-    if groupby is not None:
+    test = "diff" if "diff" in records(adata) else None
+    if test:
         write_text(get.diff(adata), folder / DIFFERENTIAL)
-    pl.summary(adata, key=None if groupby is None else "diff", figure=Figure()).savefig(folder / FIGURE, dpi=130)
+    pl.summary(adata, key=test, figure=Figure()).savefig(folder / FIGURE, dpi=130)
     adata.write_h5ad(folder / H5AD)

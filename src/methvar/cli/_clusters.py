@@ -49,11 +49,10 @@ def cluster(adata: AnnData, resolution: float) -> None:
     adata.obsp.update({name: graph.tocsr() for name, graph in links.items()})
     adata.uns.update(points.uns)
     adata.uns["neighbors"]["params"]["use_rep"] = "X_methvar"
-    # The labels are among the inputs, so that a later run can tell whether the user has edited them.
-    inputs = inputs_of(adata, counts=False, columns=["leiden"])
-    store(
-        adata, None, Result("cluster", "cluster", {"resolution": resolution}, inputs, obsm={"X_umap": umap}), copy=False
-    )
+    # From these, a later run can tell whether the user has edited the labels or the map.
+    inputs, summary = inputs_of(adata, counts=False, columns=["leiden"]), {"umap_squares": np.nansum(umap**2)}
+    result = Result("cluster", "cluster", {"resolution": resolution}, inputs, summary, obsm={"X_umap": umap})
+    store(adata, None, result, copy=False)
 
 
 def _umap(points: AnnData) -> np.ndarray:

@@ -9,6 +9,7 @@ from methvar._checks import check_integer
 from methvar._data import CellOffset, Data, get_counts, get_offsets
 from methvar._data.expression import get_expression
 from methvar._data.pairing import pair, variability_table
+from methvar._data.records import records
 from methvar._docs import documented
 from methvar._logging import logger
 from methvar._parallel import takes_n_jobs
@@ -53,7 +54,7 @@ def rna_link(
         Correlate a gene only if its promoter is observed in this many shared cells.
     cell_offset
         Correlate methylation net of each cell's global level: True estimates it, and a name takes it from an ``obs``
-        column of rates. The default is True for non-CG contexts.
+        column of rates. By default it is taken out for non-CG contexts, and wherever the fit did so.
     key, rna_key
         The `key_added` of :func:`methvar.tl.fit` and :func:`methvar.tl.rna_variability`. Neither has to have run.
     mod
@@ -87,6 +88,8 @@ def rna_link(
     table, counts = variability_table(paired, key, rna_key), get_counts(paired.met)
     distinct, genes = np.unique(paired.genes, return_inverse=True)
     expression = get_expression(paired.rna, layer, rna_key).load(paired.rna_cells, distinct)
+    if cell_offset is None:
+        cell_offset = records(paired.met).get(key, {}).get("params", {}).get("cell_offset") or None
     offsets = get_offsets(paired.met, counts, cell_offset=cell_offset, batch_key=None)
     cells, correlation, pvalue = correlate(
         counts, NetRates.of(counts, offsets), paired.met_cells, paired.features, expression, genes, min_cells

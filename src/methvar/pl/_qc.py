@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from methvar._checks import check_choice, check_unused
 from methvar._data import Data, column, labels, modality, stored
@@ -84,7 +84,7 @@ def _against_depth(adata: AnnData, name: str, label: str, groupby: str | None, a
         side_legend(ax, points(ax, depth, value, np.where(shown, codes, -1), colours, largest=20), names, groupby)
     if shown.any() and depth[shown].max() > 20 * depth[shown].min():
         ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     hidden = f" ({(~shown).sum():,} without a value not shown)" if not shown.all() else ""
     ax.set(xlabel=depth_label, title=f"{adata.n_obs:,} cells{hidden}")
     write(ax.yaxis.label, label)

@@ -189,7 +189,7 @@ def embed(
     if joint:
         varm = {name: {f"{key_added}_loadings": values} for name, values in loadings.items()}
         return store_jointly(data, scores, varm, copy=copy)
-    inputs = inputs_of(parts[mod], columns=[batch_key])
+    inputs = inputs_of(parts[mod], columns=[batch_key, cell_offset])
     offsets = cast(Methylation, views[0].source).offsets
     whole = replace(scores, inputs=inputs, varm={f"{key_added}_loadings": loadings[mod]})
     return store(data, names[0], whole, estimated_levels(parts[mod], offsets, levels[0]), copy=copy)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from methvar.core.counts.net_rates import NetRates
 from methvar.core.counts.offsets import estimate_offsets
-from methvar.core.embed.embedding import picked
+from methvar.core.counts.rates import NetRates
+from methvar.core.counts.tiles import picked
 
 from .access import CellOffset
 from .counts import get_counts

@@ -13,7 +13,7 @@ from methvar._data.records import records
 from methvar._docs import documented
 from methvar._logging import logger
 from methvar._parallel import takes_n_jobs
-from methvar.core.counts.net_rates import NetRates
+from methvar.core.counts.rates import NetRates
 from methvar.core.rna.correlation import correlate
 
 

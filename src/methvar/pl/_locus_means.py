@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from methvar._data import get_counts, get_offsets, is_non_cg
 from methvar._data.adjustment import Adjustment
-from methvar.core.counts.net_rates import NetRates
+from methvar.core.counts.rates import NetRates
 from methvar.core.scan.tiles import Calls
 from methvar.io.store.view import StoreView
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
-from anndata import AnnData
 
 from methvar._checks import check_integer, check_unused, listing
 from methvar._data import (
@@ -15,33 +14,23 @@ from methvar._data import (
     Result,
     Seed,
     check_key,
-    column,
     estimated_levels,
-    feature_mask,
-    get_counts,
-    get_offsets,
     inputs_of,
-    labels,
     modality,
-    result_column,
     store,
     uses_cell_offset,
 )
-from methvar._data.expression import get_expression
 from methvar._data.modalities import cell_positions
 from methvar._data.results import store_jointly
+from methvar._data.views import offer, view
 from methvar._docs import documented
 from methvar._logging import logger, progress, timed, warn
 from methvar._parallel import takes_n_jobs
-from methvar.core.counts.offsets import Offsets
-from methvar.core.embed.embedding import Genes, Methylation, View, embed_cells, rough_ranking
+from methvar.core.embed.embedding import Methylation, embed_cells
 
 DEFAULT_COMPS, MAX_COMPS = 15, 100
 # The sample that the loadings are learned on takes 8 bytes an entry.
 _SAMPLE_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**26, 2000, 20_000
-# Few cells rank features poorly and make each one cheap, so the default takes more of them: as many as give this
-# many entries, within these bounds. Genes are measured in every cell, and fewer are enough.
-_DEFAULT_ENTRIES, _FEWEST_FEATURES, _MOST_FEATURES, _DEFAULT_GENES = 2**25, 5000, 20_000, 2000
 
 
 @takes_n_jobs
@@ -129,21 +118,21 @@ def embed(
     is_rna = {name: joint and not {"mc", "cov"} & set(part.layers) for name, part in parts.items()}
     if all(is_rna.values()):
         check_unused(embed, "on expression alone", cell_offset=cell_offset, key=key)
-    choices = {name: _choice(part, masks.get(name), key, is_rna[name]) for name, part in parts.items()}
-    if not any(choice.ranked and not is_rna[name] for name, choice in choices.items()):
+    offers = {name: offer(part, masks.get(name), key, is_rna[name]) for name, part in parts.items()}
+    if not any(one.ranked and not is_rna[name] for name, one in offers.items()):
         check_unused(embed, "when `mask_var` chooses the features", key=key)
-    if not any(choice.ranked for choice in choices.values()):
-        masked = any(choice.masked for choice in choices.values())
+    if not any(one.ranked for one in offers.values()):
+        masked = any(one.masked for one in offers.values())
         reason = "when a mask chooses the features" if masked else "before `methvar.tl.hvf` has ranked the features"
         check_unused(embed, reason, n_top=n_top)
     cell_names = data.obs_names if joint else parts[mod].obs_names
     cells = cell_positions(data, parts) if joint else {mod: np.arange(len(cell_names))}
 
     views = [
-        _view(name, part, cells[name], choices[name], n_top, is_rna[name], cell_offset, batch_key)
+        view(name, part, cells[name], offers[name], n_top, is_rna[name], cell_offset, batch_key)
         for name, part in parts.items()
     ]
-    features = {name: view.source.features for name, view in zip(parts, views, strict=True)}
+    features = {name: one.source.features for name, one in zip(parts, views, strict=True)}
     n_features, generator = sum(map(len, features.values())), np.random.default_rng(rng)
     sample = _sample(np.unique(np.concatenate(list(cells.values()))), n_features, max_cells, generator)
     n_comps = _components(n_comps, len(sample), n_features)
@@ -195,27 +184,6 @@ def embed(
     return store(data, names[0], whole, estimated_levels(parts[mod], offsets, levels[0]), copy=copy)
 
 
-class _Choice(NamedTuple):
-    """The features that a modality offers: best first if `ranked`, else as booleans."""
-
-    features: np.ndarray
-    ranked: bool
-    masked: bool
-
-
-def _choice(adata: AnnData, mask_var: Mask, key: str, is_rna: bool) -> _Choice:
-    rank_column = "rna_rank" if is_rna else result_column("hvf_rank", key, "hvf")
-    if is_rna and mask_var is None and "highly_variable" in adata.var:
-        mask_var = "highly_variable"
-    if mask_var is None and rank_column in adata.var:
-        rank = column(adata, "var", rank_column).to_numpy(float)
-        ranked = np.flatnonzero(np.isfinite(rank))
-        return _Choice(ranked[np.argsort(rank[ranked])], ranked=True, masked=False)
-    if mask_var is None and key != "hvf" and not is_rna:
-        raise ValueError(f"`key={key!r}` names no ranking. Call `methvar.tl.hvf(key_added={key!r})` first.")
-    return _Choice(feature_mask(adata, mask_var), ranked=False, masked=mask_var is not None)
-
-
 def _sample(cells: np.ndarray, n_features: int, max_cells: int | None, rng: np.random.Generator) -> np.ndarray:
     if max_cells is None:
         max_cells = int(np.clip(_SAMPLE_ENTRIES // max(n_features, 1), _FEWEST_SAMPLED, _MOST_SAMPLED))
@@ -235,35 +203,3 @@ def _components(n_comps: int | None, n_cells: int, n_features: int) -> int:
             f"components (the limit for any data is {MAX_COMPS}). Lower it, or leave it out."
         )
     return int(n_comps)
-
-
-def _view(
-    name: str | None,
-    adata: AnnData,
-    cells: np.ndarray,
-    choice: _Choice,
-    n_top: int | None,
-    is_rna: bool,
-    cell_offset: CellOffset,
-    batch_key: str | None,
-) -> View:
-    label = f"modality {name!r}" if name else "the data"
-    if is_rna:
-        batch = np.zeros(adata.n_obs, np.intp)
-        if batch_key is not None:
-            batch = labels(adata, "obs", batch_key, argument="batch_key").codes
-        genes = (
-            np.sort(choice.features[: n_top or _DEFAULT_GENES]) if choice.ranked else np.flatnonzero(choice.features)
-        )
-        return View(label, Genes(get_expression(adata), batch, genes), cells)
-    counts = get_counts(adata)
-    offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key) or Offsets.none(counts.shape)
-    most = int(np.clip(_DEFAULT_ENTRIES // adata.n_obs, _FEWEST_FEATURES, _MOST_FEATURES))
-    if choice.ranked:
-        features = choice.features[: n_top or most]
-    elif choice.features.sum() <= most:
-        features = np.flatnonzero(choice.features)
-    else:
-        # This pass also leaves out the empty features, which would otherwise take room in the sample.
-        features = rough_ranking(counts, offsets, choice.features)[: None if choice.masked else most]
-    return View(label, Methylation(counts, offsets, np.sort(features)), cells)

@@ -186,3 +186,13 @@ def _validated(raw: Tile) -> Tile:
     if (mc > cov).any():
         refuse(mc > cov, "mc cannot exceed cov, which is methylated plus unmethylated. Are the layers swapped?")
     return raw._replace(mc=mc, cov=cov)
+
+
+def picked(rows: np.ndarray, features: np.ndarray, tile: Tile) -> Tile:
+    """Cut a tile down to these rising rows and features, and give its place among them."""
+    mc, cov, spans = tile.mc, tile.cov, []
+    for axis, (wanted, span) in enumerate([(rows, tile.rows), (features, tile.cols)]):
+        spans.append(slice(*np.searchsorted(wanted, [span.start, span.stop])))
+        if len(local := wanted[spans[-1]] - span.start) < cov.shape[axis]:
+            mc, cov = mc.take(local, axis), cov.take(local, axis)
+    return Tile(spans[0], spans[1], mc, cov)

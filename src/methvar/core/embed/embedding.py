@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from methvar.core.counts.offsets import Offsets
 from methvar.core.counts.summary import Summary, moments, summarise, summarise_observed
-from methvar.core.counts.tiles import TILE_ENTRIES, Counts, Tile
+from methvar.core.counts.tiles import TILE_ENTRIES, Counts, Tile, picked
 from methvar.core.decision import ranks
 from methvar.core.rna.expression import Expression
 from methvar.core.tracking import Track, untracked
@@ -143,16 +143,6 @@ class Genes:
     def _entries(self, rows: np.ndarray | slice, values: np.ndarray) -> Entries:
         weight = np.tile(self._precision, (len(values), 1))
         return Entries(weight, (values - self._means[self.batch[rows]]) * weight)
-
-
-def picked(rows: np.ndarray, features: np.ndarray, tile: Tile) -> Tile:
-    """Cut a tile down to these rising rows and features, and give its place among them."""
-    mc, cov, spans = tile.mc, tile.cov, []
-    for axis, (wanted, span) in enumerate([(rows, tile.rows), (features, tile.cols)]):
-        spans.append(slice(*np.searchsorted(wanted, [span.start, span.stop])))
-        if len(local := wanted[spans[-1]] - span.start) < cov.shape[axis]:
-            mc, cov = mc.take(local, axis), cov.take(local, axis)
-    return Tile(spans[0], spans[1], mc, cov)
 
 
 class View(NamedTuple):

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import betainc, gammaincc
 
 from methvar._compile import compiled
-from methvar.core.counts.net_rates import NetRates
-from methvar.core.counts.tiles import Counts, Tile
-from methvar.core.embed.embedding import picked
+from methvar.core.counts.rates import NetRates
+from methvar.core.counts.tiles import Counts, Tile, picked
 
 from .expression import Expression
 

@@ -298,3 +298,12 @@ def heatmap(size, folder):
     adata = counts(scaled(1_000, size), 25_000)
     adata.var["hvf_rank"] = np.random.default_rng(3).permutation(adata.n_vars) + 1
     return Job(described(adata), lambda: render(mv.pl.heatmap(adata, groupby="plate")))
+
+
+@case("pl.summary")
+def plot_summary(size, folder):
+    adata = mv.datasets.simulate(200, scaled(10_000, size), s_gamma=0.8)
+    mv.pp.qc(adata)
+    mv.tl.fit(adata)
+    mv.tl.hvf(adata)
+    return Job(described(adata), lambda: render(mv.pl.summary(adata).axes))

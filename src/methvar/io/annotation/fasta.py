@@ -18,13 +18,7 @@ class Genome:
             raise FileNotFoundError(f"There is no file {path}. Check the path.")
         try:
             self._fasta = pyfaidx.Fasta(str(self.path), as_raw=True, sequence_always_upper=True)
-        except (
-            ValueError,
-            OSError,
-            ImportError,
-            pyfaidx.FastaIndexingError,
-            pyfaidx.UnsupportedCompressionFormat,
-        ) as e:
+        except (ValueError, OSError, ImportError, pyfaidx.FastaIndexingError) as e:
             raise ValueError(
                 f"{path} cannot be read as FASTA ({e}). Give an uncompressed file, with its .fai index or in a "
                 "folder where one can be written."
@@ -45,8 +39,8 @@ class Genome:
         """Return the number of bases in a chromosome."""
         return len(self._fasta[self._names[chrom_key(chrom)]])
 
-    def bases(self, chrom: str, start: int = 0, end: int | None = None) -> np.ndarray:
+    def bases(self, chrom: str, start: int, end: int) -> np.ndarray:
         """Return upper-case ASCII codes for a 0-based, half-open span, cut at the chromosome's end."""
-        end = self.length(chrom) if end is None else min(end, self.length(chrom))
+        end = min(end, self.length(chrom))
         text = self._fasta[self._names[chrom_key(chrom)]][int(start) : int(end)] if start < end else ""
         return np.frombuffer(text.encode(), np.uint8)

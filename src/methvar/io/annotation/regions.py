@@ -15,21 +15,14 @@ from methvar._docs import documented
 from methvar._paths import StrPath
 from methvar.genome.chromosomes import chrom_name
 from methvar.io.tables.columns import storable
+from methvar.io.tables.headers import HEADERS
 from methvar.io.tables.layout import NOT_CHROMS
 from methvar.io.tables.text import Kind, Table, open_table, write_text
 
 from .gtf import is_annotation, read_genes
 
 COORDINATES = ["chrom", "start", "end"]
-_HEADERS = {
-    "chrom": ("chrom", "chr", "chromosome", "seqnames", "seqname", "contig"),
-    "start": ("start", "chromStart"),
-    "end": ("end", "chromEnd", "stop"),
-    "name": ("name", "id", "region", "feature", "row_names"),
-    "strand": ("strand",),
-    "block_sizes": ("blockSizes",),
-    "block_starts": ("blockStarts", "chromStarts"),
-}
+_HEADERS = HEADERS["regions"]
 _STRANDS = ["+", "-", ".", "*"]
 
 
@@ -159,14 +152,18 @@ def write_bed(data: "Data | pd.DataFrame", path: StrPath, *, mask_var: Mask = No
         adata = modality(data, mod)
         regions = var_regions(adata)[feature_mask(adata, mask_var)]
         names = regions.index
-    strand = regions["strand"].astype(object) if "strand" in regions else pd.Series(".", regions.index)
     score = pd.to_numeric(regions.get("score", 0), errors="coerce")
     bed = regions[COORDINATES].assign(
         name=pd.Index(names).astype(str).str.replace(r"\s", "_", regex=True),
         score=np.clip(np.nan_to_num(score), 0, 1000).round().astype(int),
-        strand=strand.where(strand.isin(["+", "-"]), "."),
+        strand=bed_strands(regions["strand"]) if "strand" in regions else ".",
     )
     write_text(bed, path, header=False)
+
+
+def bed_strands(strands: pd.Series) -> pd.Categorical:
+    """Keep ``+`` and ``-``, and make anything else BED's ``.``."""
+    return pd.Categorical(np.where(strands.isin(["+", "-"]), strands.astype(object), "."))
 
 
 def coordinate_names(regions: pd.DataFrame) -> list[str]:
@@ -207,7 +204,7 @@ def _read_bed(path: StrPath) -> pd.DataFrame:
     if "strand" in frame:
         if (bad := frame["strand"].notna() & ~frame["strand"].isin(_STRANDS)).any():
             raise table.error(bad.argmax(), f"the strand is {frame['strand'][bad.argmax()]!r}. Give '+', '-' or '.'.")
-        frame["strand"] = pd.Categorical(np.where(frame["strand"].isin(["+", "-"]), frame["strand"], "."))
+        frame["strand"] = bed_strands(frame["strand"])
     return _named(frame, table.error)
 
 

@@ -15,21 +15,15 @@ from methvar._checks import check_unused, listing
 from methvar._logging import logger
 from methvar._paths import StrPath, as_path
 from methvar.genome.contexts import context_name, context_pattern, overlap
-from methvar.io.tables.layout import name_key
+from methvar.io.tables.headers import HEADERS, find_column
 from methvar.io.tables.sheet import check_files, read_sheet
-from methvar.io.tables.text import Table, open_table
+from methvar.io.tables.text import open_table
 
 from .formats import NotCalls, recognise
 
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath] | pd.DataFrame
 
-_PATH_HEADERS = ("path", "file", "filename", "filepath", "files", "paths", "calls", "cov_file", "allc", "allc_path")
-_NAME_HEADERS = ("cell", "cell_id", "cell_name", "name", "id", "barcode", "sample", "sample_id", "sample_name")
-_ROLES = {"": _PATH_HEADERS} | {
-    context: [form.format(word) for word in words for form in ("{}_path", "{}_file", "path_{}", "file_{}")]
-    for context, words in {"CG": ("cpg", "cg"), "GpC": ("gpc",), "CH": ("ch",)}.items()
-}
-_FILE_HEADERS = [header for headers in _ROLES.values() for header in headers]
+_FILE_HEADERS = [header for headers in HEADERS["call files"].values() for header in headers]
 _OWN_SUFFIXES = "cov|allc|cgmap|bedmethyl|methylkit"
 _SUFFIXES = f"{_OWN_SUFFIXES}|bedgraph|bed|tsv|txt|csv|tab|gz|bgz"
 _LISTED = re.compile(rf"(?i)\.({_SUFFIXES})$")
@@ -69,9 +63,9 @@ def resolve_cells(files: Files, *, file_context: str | None = None) -> tuple[lis
         files = as_path(files)
     names, annotations = None, None
     if isinstance(files, pd.DataFrame) or (isinstance(files, Path) and _is_sheet(files)):
-        sheet = read_sheet(files, files=_ROLES, names=_NAME_HEADERS)
+        sheet = read_sheet(files, files=HEADERS["call files"], names=HEADERS["cells"]["name"])
         annotations, stated = sheet.obs, [None] * len(sheet.obs)
-        if column := next((name for name in annotations if name_key(name) == "context"), None):
+        if column := find_column(annotations.columns, ["context"], source=sheet.source):
             stated = [None if pd.isna(value) else value for value in annotations.pop(column)]
         rows = [
             [(paths[row], role or stated[row]) for role, paths in sheet.files.items()] for row in range(len(stated))
@@ -106,11 +100,7 @@ def natural_key(text: object) -> list[tuple[str, int]]:
 
 def lists_files(path: Path) -> bool:
     """Tell a sample sheet from other tables."""
-    return _as_sheet(path).find(*_FILE_HEADERS) is not None
-
-
-def _as_sheet(path: Path) -> Table:
-    return open_table(path, names=_FILE_HEADERS, header_optional=True)
+    return open_table(path, names=_FILE_HEADERS, header_optional=True).find(*_FILE_HEADERS) is not None
 
 
 def _is_sheet(path: Path) -> bool:
@@ -121,8 +111,8 @@ def _is_sheet(path: Path) -> bool:
         return False
     if lists_files(path):
         return True
-    if (table := _as_sheet(path)).find("cell", "cell_id", "sample"):
-        table.require(*_PATH_HEADERS[:2], remedy="A sample sheet needs one that lists each cell's file.")
+    if (table := open_table(path, names=_FILE_HEADERS, header_optional=True)).find("cell", "cell_id", "sample"):
+        table.require("path", "file", remedy="A sample sheet needs one that lists each cell's file.")
     return False
 
 

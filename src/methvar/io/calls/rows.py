@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from methvar._checks import listing
 from methvar.io.tables.text import THOUSANDS, category
 
 from .formats import REMARK, Format, intact
@@ -45,6 +46,29 @@ def read_rows(path: Path, layout: Format, *, strands: bool) -> pl.DataFrame:
         f"{len(layout.roles)} columns (with {expected}), positions from {layout.origin}, and whole counts with no more "
         "methylated reads than reads. The file may be truncated or corrupt: write it again, or leave it out."
     )
+
+
+def one_modification(rows: pl.DataFrame, modification: str, path: Path) -> pl.DataFrame:
+    """Keep one row per site and motif. In bedMethyl each modification has a row, and all repeat the coverage."""
+    wanted = modification.split("+")
+    if "code" not in rows or rows.is_empty():
+        if wanted != ["m"] and len(rows):
+            raise ValueError(f"{path} does not tell modifications apart. Leave `modification` as 'm'.")
+        return rows
+    found = {label: label.partition(",")[0] for label in rows["code"].unique()}
+    if wanted in (["m"], ["m", "h"], ["h", "m"]) and "C" in found.values() and "m" not in found.values():
+        wanted = ["C"]  # modkit's code for every modification of cytosine together
+    if missing := set(wanted) - set(found.values()):
+        raise ValueError(
+            f"{path} has no calls of the modification {listing(missing)}. "
+            f"Set `modification` to one of {listing(sorted(set(found.values())))}."
+        )
+    rows = rows.filter(pl.col("code").is_in([label for label, code in found.items() if code in wanted]))
+    if len(wanted) == 1:
+        return rows
+    motif = pl.col("code").cast(pl.String).str.extract("(,.*)").alias("motif")
+    site = [name for name in ("chrom", "pos", "strand") if name in rows]
+    return rows.group_by(*site, motif, maintain_order=True).agg(pl.sum("mc"), pl.max("cov"), pl.first("code"))
 
 
 def _scan_typed(path: Path, layout: Format) -> pl.LazyFrame:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -13,18 +14,13 @@ from methvar._checks import check_unused, listing
 from methvar._data import record
 from methvar._paths import StrPath
 from methvar.io.annotation.blocks import number_lists
-from methvar.io.annotation.regions import COORDINATES, as_regions, unique_names
+from methvar.io.annotation.regions import COORDINATES, as_regions, bed_strands, unique_names
 from methvar.io.tables.columns import beside
-from methvar.io.tables.layout import ROW_NAMES
+from methvar.io.tables.headers import HEADERS
 from methvar.io.tables.matrix import count_data
 from methvar.io.tables.text import Kind, Table, open_table, to_polars
 
-_NAMES = ("Geneid", "peak", "peak_id", "name", "id", ROW_NAMES)
-_PLACE = {
-    "chrom": ("chr", "chrom", "chromosome", "seqnames"),
-    "start": ("start", "chromStart"),
-    "end": ("end", "chromEnd"),
-}
+_HEADERS = HEADERS["peak counts"]
 # A word of its own in any letter case, or a capitalised one as in "ctrlInput".
 _ROLE = re.compile(r"(?i:(?<![a-z])(?:ip|input)(?![a-z]))|(?<=[a-z])(?:IP|Input)(?![a-z])")
 
@@ -75,15 +71,14 @@ def read_merip(
     wanted = [
         [names] if isinstance(names, str) else list(map(str, names)) for names in (ip, input) if names is not None
     ]
-    headers = [*_NAMES, *(name for names in (*_PLACE.values(), *wanted) for name in names)]
-    table = open_table(path, names=headers)
+    table = open_table(path, names=chain(*_HEADERS.values(), *wanted))
     ip, input = _named_pairs(table, *wanted, shared_input=shared_input) if wanted else _pairs_by_name(table)
 
-    place = {role: found for role, names in _PLACE.items() if (found := table.find(*names))}
+    place = {role: found for role in COORDINATES if (found := table.find(*_HEADERS[role]))}
     place = place if len(place) == len(COORDINATES) else {}
     if not place:
         check_unused(read_merip, f"on {path}, which has no chromosome, start and end", zero_based=zero_based)
-    name = table.find(*_NAMES)
+    name = table.find(*_HEADERS["name"])
     kinds: dict[str, Kind] = dict.fromkeys(table.columns, "guess")
     kinds |= {column: "label" for column in (*place.values(), name) if column}
     kinds |= dict.fromkeys((*ip, *input), "count")
@@ -194,7 +189,6 @@ def _with_coordinates(table: Table, var: pd.DataFrame, spans: pd.DataFrame, zero
         convention = "from 0" if zero_based else "from 1"
         raise table.error(bad.argmax(), f"start and end do not fit with starts counted {convention}. See `zero_based`.")
     if "strand" in var:
-        strand = var["strand"].astype("string").str[0]  # featureCounts repeats it for each block
-        var["strand"] = pd.Categorical(strand.where(strand.isin(["+", "-"]), ".").to_numpy(object))
+        var["strand"] = bed_strands(var["strand"].astype("string").str[0])  # featureCounts repeats it for each block
     var = beside(var, dict(spans.set_axis(var.index).items()))
     return as_regions(var[[*spans.columns, *var.columns.drop(spans.columns)]])

@@ -3,15 +3,15 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from .headers import ROW_NAMES, name_key
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>")
 TOTALS = ("total", "totals", "grand total", "sum")
 """What a spreadsheet's last row of sums is called, in lower case."""
 NOT_CHROMS = frozenset(map(str.lower, (*MISSING, *TOTALS)))
-ROW_NAMES = "row_names"
-"""The name given to a first column that has none, as R and pandas write their index."""
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 _REMARK = re.compile(r'\s*"?(#|track\s+\w+=|browser\s+(position|hide|pack|dense|full|squish))')
@@ -26,12 +26,7 @@ class Layout(NamedTuple):
     has_header: bool
 
 
-def name_key(name: str) -> str:
-    """Return a key under which column names are equal whatever their case and the marks between their words."""
-    return re.sub(r"[\s_.\-#]", "", name.casefold())
-
-
-def find_layout(lines: Sequence[str], names: Collection[str], *, header_optional: bool) -> Layout | None:
+def find_layout(lines: Sequence[str], names: Iterable[str], *, header_optional: bool) -> Layout | None:
     """Work out the layout, or return None if there is no row. The line that has most of `names` is the header."""
     keys = set(map(name_key, names))
     content = [at for at, line in enumerate(lines) if line.strip(' \t,;"') and not _REMARK.match(line)]

@@ -1,6 +1,7 @@
 """Long tables, with a row per covered cell and feature."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -18,17 +19,11 @@ from methvar.genome.contexts import context_name
 from methvar.io.annotation.regions import COORDINATES
 
 from .columns import beside
-from .layout import ROW_NAMES, TOTALS, name_key
+from .headers import HEADERS, ROW_NAMES, name_key
+from .layout import TOTALS
 from .matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
 from .text import Kind, Table, escaped, open_table, to_polars, write_batches
 
-# scMET's own names come first.
-_HEADERS = {
-    "feature": ("Feature", "region", "feature_id", "id"),
-    "cell": ("Cell", "cell_id", "sample", "barcode"),
-    "cov": ("total_reads", "cov", "total", "coverage", "Ntotal"),
-    "mc": ("met_reads", "mc", "met", "methylated", "Nmet"),
-}
 _PER_ENTRY = set(map(name_key, [ROW_NAMES, "rate", "percent", "fraction", "nonmet_reads", "unmethylated"]))
 _PER_FEATURE = {"context", "unit", "anno", "strand", *COORDINATES}
 _SCNMT = ["cell", "feature", "anno", "mc", "cov", "percent"]
@@ -81,8 +76,8 @@ def read_table(
     if context not in (None, "m6A"):
         context = context_name(context)
     given = {"feature": feature, "cell": cell, "cov": cov, "mc": mc}
-    headers = {role: _HEADERS[role] if name is None else (name,) for role, name in given.items()}
-    table = open_table(path, names=[name for names in headers.values() for name in names], header_optional=True)
+    headers = {role: HEADERS["long table"][role] if name is None else (name,) for role, name in given.items()}
+    table = open_table(path, names=chain(*headers.values()), header_optional=True)
     is_scnmt = not table.has_header and not any(given.values())
     frame, extras = _read_scnmt(table) if is_scnmt else _read_named(table, headers)
     if (bad := frame["mc"] > frame["cov"]).any():

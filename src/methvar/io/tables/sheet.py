@@ -10,7 +10,7 @@ from methvar._checks import listing
 from methvar._paths import StrPath, as_path
 
 from .columns import storable
-from .layout import name_key
+from .headers import find_column
 from .text import Kind, open_table
 
 
@@ -43,16 +43,11 @@ def read_sheet(sheet: StrPath | pd.DataFrame, *, files: Mapping[str, Sequence[st
         table = open_table(sheet, names=[*headers, *names])
         source, folder, columns = str(sheet), table.path.parent, table.columns
 
-    def find(options: Sequence[str]) -> str | None:
-        return next((c for option in options for c in columns if name_key(c) == name_key(option)), None)
-
-    roles = {role: column for role, options in files.items() if (column := find(options))}
+    roles = {role: found for role, options in files.items() if (found := find_column(columns, options, source=source))}
     if not roles:
         raise ValueError(f"No column of {source} lists files: it has {listing(columns)}. Call one {listing(headers)}.")
-    name_column = find(names)
+    name_column = find_column(columns, names, source=source)
     identifiers = [*roles.values(), *([name_column] if name_column else [])]
-    if repeated := [column for column in identifiers if columns.count(column) > 1]:
-        raise ValueError(f"The sample sheet has the column {listing(repeated)} more than once. Rename one.")
     if not isinstance(sheet, pd.DataFrame):
         kinds: dict[str, Kind] = {column: "text" if column in identifiers else "guess" for column in columns}
         frame = table.read(kinds)

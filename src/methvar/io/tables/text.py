@@ -3,7 +3,7 @@
 import gzip
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,8 @@ from methvar._checks import listing
 from methvar._paths import StrPath, as_path
 from methvar.io.commit import replacing
 
-from .layout import MISSING, Layout, find_layout, name_key
+from .headers import find_column
+from .layout import MISSING, Layout, find_layout
 
 Kind: TypeAlias = Literal["text", "label", "optional", "guess", "count", "position", "number"]
 """How to read a column.
@@ -54,13 +55,7 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """Return the column called by the first of `names` that is present, in any letter case."""
-        for name in names:
-            found = [name] if name in self.columns else [c for c in self.columns if name_key(c) == name_key(name)]
-            if len(found) > 1:
-                raise ValueError(f"{self.path}: the columns {listing(found)} could each be {name!r}. Rename one.")
-            if found:
-                return found[0]
-        return None
+        return find_column(self.columns, names, source=self.path)
 
     def require(self, *names: str, remedy: str = "Add or rename a column.") -> str:
         """Return the column that `find` gives, or refuse the table."""
@@ -131,7 +126,7 @@ class Table:
 
 
 def open_table(
-    path: StrPath, *, names: Collection[str] = (), header_optional: bool = False, layout: Layout | None = None
+    path: StrPath, *, names: Iterable[str] = (), header_optional: bool = False, layout: Layout | None = None
 ) -> Table:
     """Open a plain or gzipped table, separated by tabs, commas, semicolons or spaces.
 

@@ -1,0 +1,200 @@
+"""One file's rows, each with its context. The manual's page on formats gives the steps and their reasons."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from methvar.genome.chromosomes import chrom_key, chrom_name
+from methvar.genome.contexts import ANY, NOT_AFTER_G, context_name, context_pattern, overlap, within
+from methvar.genome.sites import Sites, Unit, votes
+from methvar.io.tables.layout import NOT_CHROMS
+from methvar.io.tables.text import category
+
+from .cells import CallFile
+from .formats import Format
+from .genome import PATTERNS, UNKNOWN, mapped_genome
+from .rows import LABELS
+
+CG = context_pattern("CG")
+_NOME_IN_NAME = re.compile(r"(?i)(?<![a-z])nome")
+_MINUS_STRAND = ["-", "R", "G"]  # methylKit writes R, and CGmap and BISCUIT the reference base
+_MOSTLY_CG = 0.9  # a file of CpG calls has some sites that are no CpG in the reference
+_LEAST_SITES, _SAMPLE_SITES = 1000, 20_000  # too few to judge a file by, and plenty
+# Even in CpG islands, under 40% of gaps are so short; between the cytosines of one strand, 60% are.
+_SHORT_GAP, _MOST_SHORT_GAPS = 5, 0.5
+_MIXED_RATE = 0.2  # most cytosines are outside CpGs, and hardly methylated
+
+
+class _Labels(NamedTuple):
+    """What is known of the bases around each row's site: ``patterns[codes[row]]``."""
+
+    patterns: list[int]
+    codes: np.ndarray | None
+    """None if the rows have no labels, and so share one pattern."""
+
+    def rows(self, wanted: int, *, native: bool = False) -> np.ndarray | None:
+        """Tell which rows surely fit a pattern and, if `native`, may be free of NOMe's GpC. None stands for all."""
+        chosen = [within(p, wanted) and (not native or overlap(p, NOT_AFTER_G)) for p in self.patterns]
+        return None if self.codes is None else np.array(chosen, bool).take(self.codes)
+
+
+@dataclass(frozen=True)
+class ParsedFile:
+    """The covered rows of one file. Make one with `parse_file`."""
+
+    path: Path
+    layout: Format
+    chroms: list[str]
+    chrom_codes: np.ndarray
+    pos: np.ndarray
+    mc: np.ndarray
+    cov: np.ndarray
+    minus: np.ndarray | None
+    labels: _Labels
+    context: str
+    nome: bool
+    is_control: np.ndarray | None
+
+    def tells(self, name: str) -> bool:
+        """Tell whether the labels are fine enough to pick out a context: some row surely has it, or none can."""
+        wanted, patterns = context_pattern(name), self.labels.patterns
+        return any(within(found, wanted) for found in patterns) or not any(overlap(found, wanted) for found in patterns)
+
+    def sites(self, name: str, *, pool_strands: bool) -> Sites:
+        """Return the sites of a context."""
+        if not self.tells(name):
+            raise ValueError(
+                f"{self.path} mixes contexts without labels that would pick out {name}. If it has no labels at all, "
+                "pass `fasta=` to look them up, or `file_context=` if it holds one context only; `context='any'` "
+                "reads every site."
+            )
+        pos = self.pos
+        if pool_strands and within(context_pattern(name), CG) and not self.layout.pooled and len(pos):
+            if self.minus is None:
+                raise ValueError(f"{self.path} gives no strands. To pool them, pass the genome as `fasta=`.")
+            pos = pos - (self.minus & (pos > 0))
+        return self._sites(self._selected(name), pos)
+
+    def sums(self, name: str, unit: Unit) -> list[int]:
+        """Return the number of rows in a context, and their mc and cov. It spares sorting sites that nobody wants."""
+        keep = self._selected(name)
+        keep = np.ones(len(self.pos), bool) if keep is None else keep
+        counts = (self.mc, self.cov) if unit == "reads" else votes(self.mc, self.cov)
+        return [int(np.count_nonzero(keep)), *(int((values * keep).sum()) for values in counts)]
+
+    def spike_in(self) -> Sites:
+        """Return the sites on the unmethylated control, but for those that a GpC methyltransferase reaches."""
+        if self.is_control is None or self.context == "GpC":
+            return Sites.join([])
+        native = self.labels.rows(ANY, native=self.nome)
+        return self._sites(self.is_control if native is None else self.is_control & native, self.pos)
+
+    def _selected(self, name: str) -> np.ndarray | None:
+        """Tell which rows are the cell's own and of a context; None stands for all."""
+        keep = self.labels.rows(context_pattern(name), native=self.nome and name[0] == "C")
+        if self.is_control is None:
+            return keep
+        return ~self.is_control if keep is None else keep & ~self.is_control
+
+    def _sites(self, keep: np.ndarray | None, pos: np.ndarray) -> Sites:
+        columns = [self.chrom_codes, pos, self.mc, self.cov]
+        if keep is not None:
+            at = np.flatnonzero(keep)
+            if "code" in self.layout.roles:  # overlapping motifs list a site once each
+                at = at[pl.DataFrame([self.chrom_codes[at], self.pos[at]]).to_struct().is_first_distinct().to_numpy()]
+            columns = [values.take(at) for values in columns]
+        return Sites.from_rows(self.chroms, *columns)
+
+
+def parse_file(
+    file: CallFile, layout: Format, rows: pl.DataFrame, asked: tuple[str, ...], fasta: Path | None, spike_in: str | None
+) -> ParsedFile:
+    """Settle what each of a file's `rows` is, given the contexts that were `asked` for."""
+    path = file.path
+    chroms, chrom_codes = _chromosomes(rows.drop_in_place("chrom"), path)
+    pos, mc, cov = (rows[name].to_numpy() for name in ("pos", "mc", "cov"))
+    minus = rows["strand"].is_in(_MINUS_STRAND).to_numpy() if "strand" in rows else None
+    genome = mapped_genome(fasta) if fasta and len(rows) else None
+    stated = file.context or layout.context
+    nome = layout.nome or bool(_NOME_IN_NAME.search(path.name))
+
+    if layout.describe:
+        labels, guess = _labels_from_columns(rows, layout.describe), "any"
+        if genome:  # the labels stand, but a wrong genome or coordinate convention is refused
+            sample = slice(None, None, len(rows) // _SAMPLE_SITES + 1)
+            genome.label(path, chroms, chrom_codes[sample], pos[sample])
+    elif genome:
+        codes, minus_in_genome = genome.label(path, chroms, chrom_codes, pos)
+        labels = _Labels(PATTERNS, codes)
+        guess = "CG" if not stated and _is_mostly_cg(codes) else "any"
+        minus = minus_in_genome if minus is None else minus
+        nome |= "GpC" in asked  # nothing else would show it in a file without labels
+    else:
+        labels, guess = _Labels([ANY], None), "any" if asked == ("any",) else "CG"
+        if not stated and guess == "CG":
+            _check_like_cpg(path, pos, mc, cov)
+
+    context = context_name(stated or guess)
+    labels = _narrowed(labels, context)
+    is_control = _on_contig(spike_in, chroms, chrom_codes)
+    return ParsedFile(path, layout, chroms, chrom_codes, pos, mc, cov, minus, labels, context, nome, is_control)
+
+
+def _chromosomes(column: pl.Series, path: Path) -> tuple[list[str], np.ndarray]:
+    """Return the chromosomes' names, and each row's place among them."""
+    lengths, runs = column.rle().struct.unnest()  # cheaper than hashing every row
+    names, codes = _factorised(runs.cast(category()))
+    if odd := [name for name in names if name.lower() in NOT_CHROMS]:
+        raise ValueError(f"{path} has {odd[0]!r} for a chromosome. Remove rows of totals or missing values.")
+    return list(map(chrom_name, names)), np.repeat(codes.astype(np.min_scalar_type(len(names))), lengths.to_numpy())
+
+
+def _labels_from_columns(rows: pl.DataFrame, describe: Callable[..., int]) -> _Labels:
+    """Describe each combination of values in the one or two columns of labels."""
+    values, codes = zip(*(_factorised(rows[role]) for role in LABELS if role in rows), strict=True)
+    patterns = [describe(*labels) for labels in product(*values)]
+    combined = codes[0] if len(codes) == 1 else codes[0] * len(values[1]) + codes[1]
+    return _Labels(patterns, combined.astype(np.min_scalar_type(len(patterns))))
+
+
+def _is_mostly_cg(codes: np.ndarray) -> bool:
+    """Tell whether nearly all the sites that the genome could label are CpGs."""
+    is_cg = np.array([within(found, CG) for found in PATTERNS]).take(codes)
+    return is_cg[codes != UNKNOWN].mean() > _MOSTLY_CG
+
+
+def _narrowed(labels: _Labels, context: str) -> _Labels:
+    """Add what the file's context says to each label, and empty those that no row has: they are no evidence."""
+    used = {0} if labels.codes is None else set(pl.Series(labels.codes).unique())
+    whole = context_pattern(context)
+    return _Labels([found & whole if at in used else 0 for at, found in enumerate(labels.patterns)], labels.codes)
+
+
+def _on_contig(contig: str | None, chroms: list[str], codes: np.ndarray) -> np.ndarray | None:
+    """Tell which rows lie on a contig; None if none does."""
+    matches = [contig is not None and chrom_key(name) == chrom_key(contig) for name in chroms]
+    return np.array(matches)[codes] if any(matches) else None
+
+
+def _check_like_cpg(path: Path, pos: np.ndarray, mc: np.ndarray, cov: np.ndarray) -> None:
+    """Refuse a file with all cytosines, to which Bismark's ``--CX`` gives the same name as to one with CpGs."""
+    gaps = np.diff(np.sort(pos[:_SAMPLE_SITES]))
+    gaps = gaps[gaps > 1]  # not the two strands of a CpG
+    is_dense = len(gaps) >= _LEAST_SITES and np.mean(gaps <= _SHORT_GAP) > _MOST_SHORT_GAPS
+    if is_dense and (rate := mc.sum() / cov.sum()) < _MIXED_RATE:
+        raise ValueError(
+            f"{path} seems to mix contexts, as after Bismark's --CX: its sites are closer together than CpGs, and only "
+            f"{rate:.0%} methylated. Pass `fasta=` to look the contexts up, or `file_context=` if it holds only one."
+        )
+
+
+def _factorised(column: pl.Series) -> tuple[list[str], np.ndarray]:
+    """Return the values of a column that has categories of its own, and each row's place among them."""
+    values = column.dtype.categories.to_series()  # type: ignore[attr-defined]
+    return values.str.strip_chars().to_list(), column.to_physical().to_numpy()

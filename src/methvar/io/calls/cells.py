@@ -17,7 +17,7 @@ from methvar._paths import StrPath, as_path
 from methvar.genome.contexts import context_name, context_pattern, overlap
 from methvar.io.tables.headers import HEADERS, find_column
 from methvar.io.tables.sheet import check_files, read_sheet
-from methvar.io.tables.text import open_table
+from methvar.io.tables.text import Table, open_table
 
 from .formats import NotCalls, recognise
 
@@ -100,7 +100,11 @@ def natural_key(text: object) -> list[tuple[str, int]]:
 
 def lists_files(path: Path) -> bool:
     """Tell a sample sheet from other tables."""
-    return open_table(path, names=_FILE_HEADERS, header_optional=True).find(*_FILE_HEADERS) is not None
+    return _as_sheet(path).find(*_FILE_HEADERS) is not None
+
+
+def _as_sheet(path: Path) -> Table:
+    return open_table(path, names=_FILE_HEADERS, header_optional=True)
 
 
 def _is_sheet(path: Path) -> bool:
@@ -111,7 +115,7 @@ def _is_sheet(path: Path) -> bool:
         return False
     if lists_files(path):
         return True
-    if (table := open_table(path, names=_FILE_HEADERS, header_optional=True)).find("cell", "cell_id", "sample"):
+    if (table := _as_sheet(path)).find("cell", "cell_id", "sample"):
         table.require("path", "file", remedy="A sample sheet needs one that lists each cell's file.")
     return False
 

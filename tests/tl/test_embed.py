@@ -15,8 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import methvar as mv
+from methvar._data import views
 from methvar.core.embed import relevance
-from methvar.tl import _embed
 
 simulate = mv.datasets.simulate_cell_types
 
@@ -152,7 +152,7 @@ def test_the_default_comes_near_the_better_of_few_and_all_features(marker_share,
 
 
 def test_without_a_ranking_the_most_variable_of_many_features_are_used(monkeypatch):
-    monkeypatch.setattr(_embed, "_MOST_FEATURES", 300)
+    monkeypatch.setattr(views, "_MOST_FEATURES", 300)
     adata = simulate(300, 3000, marker_share=0.03, effect=2, rng=17)
     mv.tl.embed(adata)
     used = adata.varm["embed_loadings"].any(axis=1)

@@ -69,7 +69,7 @@ def test_a_bad_value_is_named_with_its_line(value, separator, tmp_path):
         (b"name;group;count\na;b;1.000\n", "'1.000'.*thousands"),
         (b"name,count,count\na,1,2\n", "'count' more than once"),
         (b"name,size\na,1\n", "no column 'group'; its columns are 'name', 'size'"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (bytes(range(256)), "UTF-8"),
         (gzip.compress((CLEAN + "x\ta\t1\n" * 9000).encode())[:-12], "truncated"),
     ],
     ids=range(12),

@@ -3,8 +3,7 @@
 import gzip
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from io import BytesIO
@@ -21,6 +20,7 @@ from methvar.io.commit import replacing
 
 from .headers import find_column
 from .layout import MISSING, Layout, find_layout
+from .lines import LINE, LINE_BREAK, SURPLUS, first_lines, reading, scan_fields, sheet_lines
 
 Kind: TypeAlias = Literal["text", "label", "optional", "guess", "count", "position", "number"]
 """How to read a column.
@@ -34,7 +34,6 @@ _NUMERIC = {"count": pl.Int32, "position": pl.Int64, "number": pl.Float64}
 THOUSANDS = r"^\s*[1-9]\d{0,2}[.,]000\s*$"
 """A whole number that is two in one country and two thousand in another."""
 _SAMPLE_LINES = 200
-_RECORD, _SURPLUS = "\0record", "\0surplus"
 # What a spreadsheet would run as a formula, or a reader skip as a comment. A strand or a signed number is harmless.
 _FORMULA = r"^('*(?:[=@#\t\r]|[-+].*[^\d.]))"
 _ESCAPED = re.compile("^'(?=" + _FORMULA[1:] + ")")
@@ -50,7 +49,6 @@ class Table:
     has_header: bool
     rows: pl.LazyFrame
     """Every field as a string, without empty rows and comments."""
-    _source: Path | bytes
     _layout: Layout
 
     def find(self, *names: str) -> str | None:
@@ -75,33 +73,37 @@ class Table:
 
     def read(self, kinds: Mapping[str, Kind]) -> pd.DataFrame:
         """Read these columns in one pass. A value of the wrong kind is refused with its line."""
-        surplus = _is_filled(_SURPLUS).fill_null(False)
+        surplus = _column(SURPLUS).is_not_null()
         with reading(self.path):
-            frame = self.rows.select(surplus, *(self._parser(*item) for item in kinds.items())).collect()
+            parsed = self.rows.select(surplus, *(self._parser(*item) for item in kinds.items()))
+            frame = parsed.collect(engine="streaming")
         if frame.is_empty():
             raise ValueError(f"{self.path} has no rows of data. Check that it was written in full.")
-        if frame[_SURPLUS].any():
+        if frame[SURPLUS].any():
+            row = frame[SURPLUS].arg_true()[0]
+            if self._field(SURPLUS, row) == "#":
+                raise self.error(row, "'#' starts a comment, but this looks like data. Quote or delete it.")
             raise self.error(
-                frame[_SURPLUS].arg_true()[0],
+                row,
                 f"there are more than the {len(self.columns)} fields expected. Quote values that hold the separator.",
             )
         return pd.DataFrame({name: self._values(frame.drop_in_place(name), kinds[name]) for name in kinds}, copy=False)
 
     def line(self, row: int) -> int:
         """Return the line number, from 1, of a row of the result of `read`. This reads the file again."""
-        record = self.rows.select(_RECORD).slice(int(row), 1).collect().item()
-        lines = pl.scan_lines(self._source, row_index_name="number", row_index_offset=1, glob=False)
-        return _uncommented(lines.slice(self._layout.skip)).slice(record, 1).collect()["number"].item()
+        return int(self._field(LINE, row))
 
     def error(self, row: int, problem: str) -> ValueError:
         """Return an error that names the file and the line of a row of the result of `read`."""
         return ValueError(f"{self.path}, line {self.line(row):,}: {problem}")
 
+    def _field(self, name: str, row: int) -> str:
+        return self.rows.select(_column(name).cast(pl.String).str.strip_chars()).slice(int(row), 1).collect().item()
+
     def _parser(self, name: str, kind: Kind) -> pl.Expr:
         if kind not in _NUMERIC:
             return _column(name).cast(category())
-        parse = partial(_numbers, kind=kind, decimal_comma=self._layout.separator == ";")
-        return _column(name).map_batches(parse, _NUMERIC[kind], is_elementwise=True)
+        return numbers(_column(name), _NUMERIC[kind], decimal_comma=self._layout.separator == ";")
 
     def _values(self, column: pl.Series, kind: Kind) -> np.ndarray | pd.Categorical | pd.Series:
         if kind in _NUMERIC:
@@ -116,7 +118,7 @@ class Table:
         return np.asarray(labels, object) if kind == "text" else labels
 
     def _bad_value(self, name: str, row: int, kind: Kind) -> ValueError:
-        value = self.rows.select(_column(name).str.strip_chars()).slice(row, 1).collect().item()
+        value = self._field(name, row)
         wanted = {
             "count": "a whole count from 0 to 2,147,483,647, without decimals or thousands separators",
             "position": "a whole number of at least 0, without decimals or thousands separators",
@@ -128,7 +130,7 @@ class Table:
 def open_table(
     path: StrPath, *, names: Iterable[str] = (), header_optional: bool = False, layout: Layout | None = None
 ) -> Table:
-    """Open a plain or gzipped table, separated by tabs, commas, semicolons or spaces.
+    """Open a workbook, or a plain or gzipped table separated by tabs, commas, semicolons, bars or spaces.
 
     `names` are column names that the header may have; they tell it from titles above it. A format with a fixed
     `layout` is read without quoting.
@@ -136,63 +138,25 @@ def open_table(
     path = as_path(path)
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Check the path.")
-    source: Path | bytes = path
+    find = partial(find_layout, names=list(names), header_optional=header_optional)
+    exact = layout is not None
     with reading(path):
-        lines = pl.scan_lines(path, glob=False).head(_SAMPLE_LINES).collect()["line"].to_list()
-        if any("\r" in line for line in lines):  # line ends of old Macs, which Excel still offers
-            source = pl.read_lines(path, glob=False)["line"].str.join("\n").item().replace("\r", "\n").encode()
-            lines = source.decode().split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    lines = [line.removeprefix("\ufeff") for line in lines]
-    quote = None if layout else '"'
-    layout = layout or find_layout(lines, names, header_optional=header_optional)
+        lines, source = first_lines(path, 1) if exact else sheet_lines(path, _SAMPLE_LINES, find)
+    layout = layout or find(lines)
     if layout is None:
         raise ValueError(f"{path} has no rows of data. Check that it was written in full.")
     if repeated := [name for name, count in Counter(layout.columns).items() if count > 1]:
         raise ValueError(f"{path}, line {layout.skip}: the header has {listing(repeated)} more than once. Rename one.")
-    for number, line in enumerate(lines[layout.skip :] if layout.has_header else [], layout.skip + 1):
-        if re.match(r"#(\d|N/A|[A-Z/0]+[!?])", line) and line.count(layout.separator) >= len(layout.columns) - 1:
-            raise ValueError(
-                f"{path}, line {number}: '#' starts a comment, but this looks like data. Quote or delete it."
-            )
-    columns = [_ESCAPED.sub("", name) for name in layout.columns]
-    fields = [*columns, _SURPLUS]
-    if quote and layout.separator == " " and any("  " in f" {line}" for line in lines[layout.skip :] if line):
-        words = _uncommented(pl.scan_lines(source, glob=False).slice(layout.skip)).select(
-            pl.col("line").str.extract_all(r'"[^"]*"|[^\s\ufeff]+')
-        )
-        rows = words.select(
-            pl.col("line").list.get(at, null_on_oob=True).str.strip_chars('"').alias(name)
-            for at, name in enumerate(fields)
-        )
-    else:
-        rows = pl.scan_csv(
-            source,
-            has_header=False,
-            separator=layout.separator,
-            quote_char=quote,
-            comment_prefix="#",
-            skip_lines=layout.skip,
-            schema=dict.fromkeys(fields, pl.String),
-            missing_columns="insert",
-            extra_columns="ignore",
-            truncate_ragged_lines=True,
-            raise_if_empty=False,
-            glob=False,
-        )
-    filled = pl.any_horizontal(map(_is_filled, columns))
-    return Table(path, columns, layout.has_header, rows.with_row_index(_RECORD).filter(filled), source, layout)
+    layout = layout._replace(columns=[_ESCAPED.sub("", name).replace(LINE_BREAK, " ") for name in layout.columns])
+    return Table(path, layout.columns, layout.has_header, scan_fields(source, layout, exact=exact), layout)
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a parser's complaint into an error that names the file."""
-    try:
-        yield
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise ValueError(
-            f"{path} cannot be read as a table ({str(error).splitlines()[0]}). It must be UTF-8 text, plain or "
-            "gzipped, with paired quotes; check that it is not truncated, and export spreadsheets as 'CSV UTF-8'."
-        ) from error
+def numbers(text: pl.Expr, dtype: type[pl.DataType], *, decimal_comma: bool = False) -> pl.Expr:
+    """Parse finite floats or, for an integer `dtype`, whole numbers from 0. Anything else becomes null.
+
+    Padding, ``3.0`` and the ``1e+05`` of R are read. ``2.000`` is no whole number, since it may be two thousand.
+    """
+    return text.map_batches(partial(_numbers, dtype=dtype, decimal_comma=decimal_comma), dtype, is_elementwise=True)
 
 
 def guess_type(labels: pd.Categorical, *, decimal_comma: bool = False) -> pd.Series:
@@ -201,9 +165,9 @@ def guess_type(labels: pd.Categorical, *, decimal_comma: bool = False) -> pd.Ser
     text = labels.categories.str.replace(",", ".") if decimal_comma and len(labels.categories) else labels.categories
     complete = not labels.isna().any()
     if len(text) and text.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d+)?|[eE][-+]\d+)?").all():
-        numbers = np.asarray(pd.to_numeric(text))
-        if len(np.unique(numbers)) == len(numbers):
-            return pd.Series((numbers if complete else np.append(numbers, np.nan))[labels.codes])
+        values = np.asarray(pd.to_numeric(text))
+        if len(np.unique(values)) == len(values):
+            return pd.Series((values if complete else np.append(values, np.nan))[labels.codes])
     if complete and text.str.lower().isin(["true", "false"]).all():
         return pd.Series(np.asarray(text.str.lower() == "true")[labels.codes])
     return pd.Series(labels.reorder_categories(labels.categories.sort_values()))
@@ -256,30 +220,20 @@ def _column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()  # pl.col would take some names for patterns
 
 
-def _is_filled(name: str) -> pl.Expr:
-    """Tell fields that hold more than spaces by their sort order, which is many times faster than trimming them."""
-    return (_column(name) > " " * 256) | _column(name).is_between(pl.lit(""), pl.lit(" "), closed="none")
-
-
-def _numbers(text: pl.Series, *, kind: Kind, decimal_comma: bool) -> pl.Series:
-    """Parse a batch of a column, with null for anything that is not of its kind."""
-    number = text.cast(_NUMERIC[kind], strict=False)
-    if number.has_nulls():  # padding, 3.0, or the 1e+05 that R writes
+def _numbers(text: pl.Series, *, dtype: type[pl.DataType], decimal_comma: bool) -> pl.Series:
+    number = text.cast(dtype, strict=False)
+    if number.has_nulls():
         text = text.str.replace(",", ".", literal=True) if decimal_comma else text
-        text = text if kind == "number" else text.str.replace(THOUSANDS, "")
+        text = text if dtype.is_float() else text.str.replace(THOUSANDS, "")
         number = text.str.strip_chars().cast(pl.Float64, strict=False)
-    valid = number.is_finite() if kind == "number" else (number >= 0) & (number == number.floor())
-    return number.set(~valid, None).cast(_NUMERIC[kind], strict=False)
-
-
-def _uncommented(lines: pl.LazyFrame) -> pl.LazyFrame:
-    return lines.filter(~pl.col("line").str.starts_with("#"))
+    valid = number.is_finite() if dtype.is_float() else (number >= 0) & (number == number.floor())
+    return (number if valid.all() else number.set(~valid, None)).cast(dtype, strict=False)
 
 
 def _categorical(column: pl.Series) -> pd.Categorical:
     """Convert to pandas, with trimmed categories in order of appearance and empty text as missing."""
     distinct = column.unique(maintain_order=True).drop_nulls()
-    text = distinct.cast(pl.String).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
+    text = distinct.cast(pl.String).str.strip_chars().str.replace_many(["\xa0", LINE_BREAK], [" ", "\n"])
     if text.str.starts_with("'").any():
         text = pl.Series([_ESCAPED.sub("", value) for value in text])
     codes, categories = pd.factorize(text.replace("", None).to_numpy())

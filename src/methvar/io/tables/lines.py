@@ -1,0 +1,225 @@
+"""From a file to lines of text, and from lines to fields. A row is a line, so no quote can swallow another."""
+
+import codecs
+import gzip
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from io import BytesIO
+from itertools import pairwise
+from pathlib import Path
+
+import charset_normalizer
+import pandas as pd
+import polars as pl
+
+from methvar._checks import listing
+from methvar._logging import logger
+
+from .layout import QUOTED, REMARK, Layout, split
+
+LINE, SURPLUS = "\0line", "\0surplus"
+"""The columns that `scan_fields` adds: the line's number from 1, and any text beyond the last column."""
+LINE_BREAK = "\u2028"
+"""Stands for a line break inside a spreadsheet's cell."""
+
+_GZIP, _WORKBOOK = b"\x1f\x8b", b"PK\x03\x04"
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_HASHED_VALUE = r"^#(\d|N/A|[A-Z/0]+[!?])"  # a numbered sample, or a spreadsheet's error
+_BLOCK = 2**12  # holds some dozens of calls
+# Spreadsheets save less text than this, and do not compress it. Longer files are streamed.
+_HELD_PLAIN, _HELD_GZIPPED = 2**26, 2**20
+# Among more code pages, the few accents of a sheet are taken for the wrong one: Sørensen becomes Sřrensen.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251"]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to decompress or decode into an error that names the file."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, UnicodeError, pl.exceptions.PolarsError) as error:
+        raise ValueError(
+            f"{path} is truncated or corrupt, or not UTF-8 text ({str(error).splitlines()[0]}). Copy or write it "
+            "again, or leave it out."
+        ) from error
+
+
+def first_lines(path: Path, n_rows: int) -> tuple[list[str], Path | bytes]:
+    """Return a file's lines as far as its first `n_rows` rows, remarks included, and the source for `scan_fields`.
+
+    Of UTF-8 text, plain or gzipped, only a few kilobytes are read, and the source is `path`. Other text, and a
+    workbook, is converted in memory. Call this within `reading`.
+    """
+    size = _BLOCK
+    while _is_plain_text(head := _bytes(path, size)):
+        lines = head.decode("utf-8-sig", "ignore").replace("\r", "").split("\n")
+        top = _top(lines, n_rows)
+        if len(head) < size or len(top) < len(lines):
+            return top, path
+        size *= 4
+    text = _converted(path)
+    return _top(text.decode().split("\n"), n_rows), text
+
+
+def sheet_lines(path: Path, n_rows: int, find: Callable[[list[str]], Layout | None]) -> tuple[list[str], Path | bytes]:
+    """Do as `first_lines`, for a file that a spreadsheet may have saved: any line may need decoding or joining."""
+    limit = _HELD_GZIPPED if _is_gzipped(path) else _HELD_PLAIN
+    if path.stat().st_size >= limit or len(text := _bytes(path, limit)) == limit:
+        return first_lines(path, n_rows)
+    if not _is_plain_text(text):
+        text = _converted(path)
+    elif b'"' not in text:
+        return first_lines(path, n_rows)
+
+    def top() -> list[str]:
+        return _top((line.decode("utf-8-sig").rstrip("\r\n") for line in BytesIO(text)), n_rows)
+
+    if b'"' in text and (layout := find(top())):
+        text = _join_cells(text, layout)
+    return top(), text
+
+
+def _join_cells(text: bytes, layout: Layout) -> bytes:
+    """Put a row on one line where a quoted cell holds line breaks. Empty lines after it keep the others' numbers."""
+    separator, mark = layout.separator, re.escape(layout.separator)
+    lines = pl.read_lines(text)["line"]
+    unpaired = (lines.str.count_matches('"', literal=True) % 2 == 1).arg_true().to_list()
+    if len(unpaired) < 2:
+        return text
+    mended = lines.to_list()
+    for first, last in pairwise(unpaired):
+        spanned = mended[first : last + 1]
+        # Two lines that each have all their fields are two rows, whatever their quotes say.
+        n_rows = sum(line.count(separator) >= len(layout.columns) - 1 for line in spanned)
+        joined = LINE_BREAK.join(spanned)
+        cells = [found for found in re.findall(f"(?:^|{mark})({QUOTED})(?={mark}|$)", joined) if LINE_BREAK in found]
+        is_ditto = any(found[1] in (separator, LINE_BREAK) and separator in found for found in cells)
+        if spanned[0] and n_rows < 2 and cells and not is_ditto:
+            mended[first : last + 1] = [joined, *[""] * (last - first)]
+    return "\n".join(mended).encode()
+
+
+def scan_fields(source: Path | bytes, layout: Layout, *, exact: bool = False) -> pl.LazyFrame:
+    """Stream the rows as `LINE`, a string for each of the layout's columns, and `SURPLUS`. Remarks are left out.
+
+    Fields may be padded, and those that a line lacks are empty or null. Under a header, a comment that looks like data,
+    such as ``#N/A`` or ``#12`` with all its fields, is a row whose `SURPLUS` is ``#``. With `exact`, a quote is text
+    and each space separates.
+    """
+    lines = pl.scan_lines(source, row_index_name=LINE, row_index_offset=1, glob=False).slice(layout.skip)
+    schema = {LINE: pl.get_index_type(), **dict.fromkeys([*layout.columns, SURPLUS], pl.String)}
+    return lines.map_batches(
+        partial(_fields, layout=layout, exact=exact),
+        schema=schema,
+        streamable=True,
+        predicate_pushdown=False,
+        projection_pushdown=False,
+        slice_pushdown=False,
+    )
+
+
+def _fields(batch: pl.DataFrame, *, layout: Layout, exact: bool) -> pl.DataFrame:
+    """Split a batch of lines. What is costly is done only to the batches that need it."""
+    separator, width = layout.separator, len(layout.columns)
+    numbers, lines = batch[LINE], batch["line"]
+    if len(lines) and lines[0].startswith("\ufeff"):
+        lines = lines.str.strip_prefix("\ufeff")
+    if (remarks := lines.str.contains(REMARK.pattern)).any():
+        is_data = lines.str.contains(_HASHED_VALUE) & (lines.str.count_matches(separator, literal=True) >= width - 1)
+        kept = ~remarks | (is_data & layout.has_header)
+        numbers, lines, remarks = numbers.filter(kept), lines.filter(kept), remarks.filter(kept)
+    tidy = lines
+    if not exact and separator == " " and lines.str.contains(r"^ |  |\t").any():
+        tidy = lines.str.strip_chars().str.replace_all(r"\s+", " ")
+    columns = tidy.str.splitn(separator, width + 1).struct.unnest().get_columns()
+    if not exact and lines.str.contains('"', literal=True).any():
+        columns = _unquoted(columns, lines, separator)
+    surplus = columns[-1]
+    if surplus.null_count() < len(surplus):
+        surplus = surplus.str.strip_chars(f"{separator} \r").replace("", None)
+    surplus = surplus.set(remarks, "#") if remarks.any() else surplus
+    return pl.DataFrame({LINE: numbers, **dict(zip(layout.columns, columns, strict=False)), SURPLUS: surplus})
+
+
+def _unquoted(columns: list[pl.Series], lines: pl.Series, separator: str) -> list[pl.Series]:
+    """Take the quotes off whole fields, and leave the lines in which that is not enough to `split`."""
+    width = len(columns) - 1
+    is_odd = lines.str.contains('""' if separator == " " else '""| "') | columns[-1].is_not_null()
+    for at, column in enumerate(columns):
+        if (opens := column.str.starts_with('"')).any():
+            is_odd |= opens & (~column.str.ends_with('"') | (column == '"'))
+            columns[at] = column.str.strip_prefix('"').str.strip_suffix('"').zip_with(opens, column)
+    if len(odd := is_odd.arg_true()):
+        rows = pl.Series([split(line, separator, width) for line in lines.gather(odd)], dtype=pl.List(pl.String))
+        mended = [*(rows.list.get(at, null_on_oob=True) for at in range(width)), rows.list.slice(width).list.join("")]
+        columns = [column.scatter(odd, values) for column, values in zip(columns, mended, strict=True)]
+    return columns
+
+
+def _top(lines: Iterable[str], n_rows: int) -> list[str]:
+    top = []
+    for line in lines:
+        top.append(line)
+        n_rows -= not REMARK.match(line)
+        if not n_rows:
+            break
+    return top
+
+
+def _is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        magic = file.read(len(_BGZF_END))
+        if magic[:4] == _BGZF_END[:4] and magic[12:14] == b"BC":  # cut between its blocks, bgzip is still valid gzip
+            file.seek(-len(magic), 2)
+            if file.read() != _BGZF_END:
+                raise EOFError("the end mark of bgzip is missing")
+    if not magic and path.suffix == ".gz":
+        raise EOFError("it has 0 bytes")
+    return magic.startswith(_GZIP)
+
+
+def _bytes(path: Path, size: int = -1) -> bytes:
+    with gzip.open(path) if _is_gzipped(path) else path.open("rb") as file:
+        return file.read(size)
+
+
+def _is_plain_text(data: bytes) -> bool:
+    """Tell whether the start of a file is UTF-8 with the line ends of Unix or Windows."""
+    if data.startswith(_WORKBOOK) or b"\0" in data or (b"\r" in data and re.search(rb"\r[^\r\n]", data)):
+        return False
+    try:
+        return data.isascii() or codecs.getincrementaldecoder("utf-8")().decode(data) is not None
+    except UnicodeDecodeError:
+        return False
+
+
+def _converted(path: Path) -> bytes:
+    """Return a whole file, or a workbook's first sheet, as UTF-8 with Unix line ends."""
+    data = _bytes(path)
+    if data.startswith(_WORKBOOK):
+        text = _sheet_text(path, data)
+    else:
+        decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+        if decoded is None or "\0" in (text := str(decoded)):
+            raise UnicodeError("it is neither text in a usual encoding nor an .xlsx workbook")
+        if not decoded.encoding.startswith("utf"):
+            logger.warning("Read %s as %s. If its accents look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode()
+
+
+def _sheet_text(path: Path, data: bytes) -> str:
+    try:
+        sheets = pd.read_excel(BytesIO(data), None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+    except (KeyError, ValueError) as error:
+        raise zipfile.BadZipFile("it is a zip archive, but no .xlsx workbook") from error
+    first, *others = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)
+    if others:
+        logger.warning("Read the sheet %r of %s, and not %s.", first, path, listing(others))
+    cells = sheets[first].replace({r"\r?\n": LINE_BREAK, r"^(\d{4}-\d\d-\d\d) 00:00:00$": r"\1"}, regex=True)
+    return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")

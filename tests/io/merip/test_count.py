@@ -228,3 +228,14 @@ def test_a_damaged_bam_is_refused(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=r"ip.bam cannot be read as BAM"):
         count(path, ONE_PEAK)
+
+
+@pytest.mark.parametrize(("strands", "stated", "found"), [("--", "forward", "reverse"), ("++", "reverse", "forward")])
+def test_contradicted_strandedness_is_refused(tmp_path, strands, stated, found):
+    starts = np.arange(100) * 1000
+    peaks = pd.DataFrame({"chrom": "chr1", "start": starts, "end": starts + 100, "strand": "+"})
+    (tmp_path / "ip.bed").write_text("".join(f"chr1\t{at}\t{at + 50}\t.\t0\t{s}\n" for at in starts for s in strands))
+    with pytest.raises(ValueError, match=rf"is '{stated}', but the reads of .* are '{found}'"):
+        count(tmp_path / "ip.bed", peaks, strandedness=stated)
+    for allowed in (found, "unstranded"):
+        assert count(tmp_path / "ip.bed", peaks, strandedness=allowed).layers["mc"].sum() == 200

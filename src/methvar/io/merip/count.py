@@ -60,7 +60,8 @@ def count_merip(
         and ``end`` (0-based, half-open) and optionally ``strand``, ``block_sizes`` and ``block_starts``.
     strandedness
         Which reads count in a peak that has a strand. ``"forward"``: reads, or first mates, on the peak's own strand.
-        ``"reverse"``: those on the other, as in dUTP libraries. ``"auto"`` infers it for each file.
+        ``"reverse"``: those on the other, as in dUTP libraries. ``"auto"`` infers it for each file. The opposite of
+        what the reads show is refused.
     min_mapq
         The lowest mapping quality of a BAM read; the default leaves out reads that map to several places. Secondary
         and supplementary alignments never count. BED reads are not filtered.
@@ -153,7 +154,13 @@ def _count(axis: Axis, counter: PeakCounter, strandedness: str, min_mapq: int, p
     if not size:
         raise ValueError(f"{path} has no aligned reads with a mapping quality of {min_mapq}. Check it and `min_mapq`.")
     share, evidence = counter.sense_share(counts) if reads.has_strands else (np.nan, 0.0)
-    used = infer_strandedness(share, evidence) if strandedness == "auto" else strandedness
+    found = infer_strandedness(share, evidence)
+    if {strandedness, found} == {"forward", "reverse"}:
+        raise ValueError(
+            f"`strandedness` is {strandedness!r}, but the reads of {path} are {found!r}: {share:.0%} lie on their "
+            "peak's strand. Leave `strandedness` out, or check the peaks' strands."
+        )
+    used = found if strandedness == "auto" else strandedness
     return _Library(counter.select(counts, used), size, used, share, reads.chroms)
 
 

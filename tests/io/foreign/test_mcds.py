@@ -1,8 +1,10 @@
 import pickle
+import shutil
 import warnings
 
 import containers
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -86,3 +88,34 @@ def test_refusals(tmp_path):
             mv.io.read_mcds([tmp_path / name for name in names], **options)
     with pytest.raises(FileNotFoundError):
         mv.io.read_mcds(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_saved_again_with_one_context(tmp_path, lazy):
+    data = dataset().sel(mc_type="CGN")
+    save(data, tmp_path / "one.mcds")
+    check(mv.io.read_mcds(tmp_path / "one.mcds", lazy=lazy), data["bins_da"])
+    with pytest.raises(ValueError, match="has 'CGN'"):
+        mv.io.read_mcds(tmp_path / "one.mcds", context="CH")
+    data.to_netcdf(tmp_path / "one.nc", engine="h5netcdf")
+    check(mv.io.read_mcds(tmp_path / "one.nc", lazy=lazy), data["bins_da"])
+
+
+def test_stores_of_allcools_equal_their_allc_files(data_dir, tmp_path):
+    shutil.unpack_archive(data_dir / "formats" / "mcds" / "allcools_1.1.1.tar.gz", tmp_path, filter="data")
+    stores = {"ds": "chrom10m", "ds_w": "gene", "one": "chrom10m", "one_w": "chrom10m", "oldnc": "bins", "oldz": "bins"}
+    for name, regions in stores.items():
+        for context in ["CG"] if name.startswith("one") else ["CG", "CH"]:
+            adata = mv.io.read_mcds(tmp_path / f"{name}.mcds", regions=regions, context=context)
+            for at, cell in enumerate(adata.obs_names):
+                calls = pd.read_table(
+                    tmp_path / f"{cell}.allc.tsv.gz", names=["chrom", "pos", 2, "bases", "mc", "cov", 6]
+                )
+                calls = calls[calls["bases"].str.match("CG" if context == "CG" else "C[ACT]")]
+                expected = [
+                    calls.loc[(calls["chrom"] == chrom) & calls["pos"].between(start + 1, end), ["mc", "cov"]]
+                    .sum()
+                    .tolist()
+                    for chrom, start, end in adata.var[["chrom", "start", "end"]].to_numpy()
+                ]
+                assert np.column_stack([adata.layers["mc"][at], adata.layers["cov"][at]]).tolist() == expected

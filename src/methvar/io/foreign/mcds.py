@@ -173,16 +173,19 @@ def _describe(path: Path, regions: str | None, context: str) -> tuple[_McdsArray
         array = group[f"{regions}_da"]
         dims = _dims(array)
         cell_dims = set(dims) - {regions, "mc_type", "count_type", "strand_type"}
-        if len(cell_dims) != 1 or not {regions, "mc_type", "count_type"} <= set(dims):
+        if len(cell_dims) != 1 or not {regions, "count_type"} <= set(dims):
             raise ValueError(f"{store} has the dimensions {listing(dims)}, which are not those of an MCDS.")
         (cell_dim,) = cell_dims
+        if "mc_type" not in group:
+            raise ValueError(f"{store} does not say which context it holds. Save it with its coordinate 'mc_type'.")
         types, count_types = (list(_values(group[dim])) for dim in ("mc_type", "count_type"))
         labels = [context] if context in types else [label for label in types if _context(label) == context]
         if len(labels) != 1:
             raise ValueError(f"`context` is {context!r}; {store} has {listing(types)}. Name one of these.")
         if not {"mc", "cov"} <= set(count_types):
             raise ValueError(f"{store} has the count types {listing(count_types)}; 'mc' and 'cov' are both needed.")
-        fixed = {"mc_type": slice(types.index(labels[0]), types.index(labels[0]) + 1)}
+        chosen = types.index(labels[0])
+        fixed = {"mc_type": slice(chosen, chosen + 1)} if "mc_type" in dims else {}  # selecting one leaves a scalar
         if "strand_type" in dims:
             strands = list(_values(group["strand_type"]))
             both = strands.index("both") if "both" in strands else None
@@ -221,7 +224,7 @@ def _dims(array: Any) -> list[str]:
 
 
 def _values(array: Any) -> np.ndarray:
-    values = np.asarray(array[:])
+    values = np.atleast_1d(array[...])
     if values.dtype.kind in "biuf":
         return values
     return np.array([value.decode() if isinstance(value, bytes) else value for value in values.tolist()], object)

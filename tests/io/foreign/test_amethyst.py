@@ -53,3 +53,37 @@ def test_real_file(data_dir):
     regions = regions_of(*[(c.chrom, c.pos + shift, c.pos + shift + 1) for c in calls for shift in (-1, 0, 1)])
     adata = mv.io.read_amethyst(path, regions=regions, context="CHH", unit="reads")
     assert counts(adata) == expected(calls, regions, "reads")
+
+
+def test_cut_names(tmp_path):
+    def read(names, **options):
+        calls = [Call(name, pos, 1, 0) for at, name in enumerate(names) for pos in range(at + 2)]
+        return mv.io.read_amethyst(write(tmp_path / "a.h5", {"CG/AA": calls}), **options)
+
+    refseq, scaffolds = ["NC_007112.7", "NC_007113.7"], ["chr1", "scaffold_12", "scaffold_13"]
+    adata = read(refseq, window=100, chrom_sizes=dict.fromkeys(refseq, 100))
+    assert adata.layers["cov"].tolist() == [[2, 3]]
+    for named in (None, scaffolds, scaffolds[:2]):
+        with pytest.raises(ValueError, match=r"'scaffold_1' may be those of several"):
+            read(scaffolds, window=100, chrom_sizes=named and dict.fromkeys(named, 100))
+    for options in ({"chrom_sizes": {"1": 100}}, {"exclude_chroms": "scaffold_1"}):
+        assert read(scaffolds, window=100, **options).layers["cov"].tolist() == [[2]]
+
+
+@pytest.mark.parametrize(("barcode", "pct", "m", "start"), [("A", 50, 1, 9), ("A", 0.5, 1, 10), ("A+C+G", 0, 0, 10)])
+def test_origin_follows_the_writer(tmp_path, barcode, pct, m, start):
+    fields = [("chr", "S10"), ("pos", int), ("pct", float), ("t", int), ("c", int)]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file[f"CG/{barcode}"] = np.array([("chr1", 10, pct, 1, m)], fields)
+    assert mv.io.read_amethyst(tmp_path / "a.h5", window=1, unit="reads").var["start"].max() == start
+
+
+def test_scalemethyl_sites_are_cpgs_of_its_genome(data_dir):
+    folder = data_dir / "formats" / "scalemethyl"
+    adata = mv.io.read_amethyst(folder / "S_cov.h5", window=1)
+    assert adata.obs[["mc_CG", "n_sites_CG"]].to_numpy().tolist() == [[2477, 3140], [2522, 3131]]
+    records = (text.split() for text in (folder / "genome.fa").read_text().split(">")[1:])
+    genome = {name: "".join(lines) for name, *lines in records}
+    sites = adata.var[np.asarray(adata.layers["cov"].sum(axis=0)).ravel() > 0]
+    assert all("CG" in genome[chrom][max(at - 1, 0) : at + 2] for chrom, at in sites[["chrom", "start"]].to_numpy())
+    assert {genome[chrom][at] for chrom, at in sites[["chrom", "start"]].to_numpy()} <= {"C", "G"}

@@ -22,6 +22,10 @@ from methvar.io.counting.read_calls import count_source
 from methvar.io.counting.sources import FileSource
 from methvar.io.tables.sheet import check_files
 
+from .cut_names import WholeNames
+
+_FRACTION_ROUNDING = 0.006  # of two decimals
+
 
 def read_amethyst(
     files: StrPath | Sequence[StrPath],
@@ -39,8 +43,9 @@ def read_amethyst(
 ) -> Data:
     """Count the calls in Amethyst's HDF5 files in regions or windows.
 
-    Counts come from the per-site records, whose positions are 1-based, in the current layout or the older one. Windows
-    stored beside them are not used.
+    Counts come from the per-site records, in the current layout or the older one. Their positions are 1-based, or
+    0-based if ScaleMethyl wrote them. Windows stored beside them are not used. A chromosome's name that the format has
+    cut short matches the one name that begins with it, and is refused if it stands for several.
 
     Parameters
     ----------
@@ -81,10 +86,10 @@ def read_amethyst(
     obs = pd.DataFrame(
         {"barcode": [cell.name for cell in cells], "file": pd.Categorical([str(f[0]) for f in found])}, names
     )
-    source = FileSource(cells, obs, contexts, unit, "amethyst", partial(_read, contexts, unit))
     features = plan_features(
         regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
     )
+    source = FileSource(cells, obs, contexts, unit, "amethyst", partial(_read, contexts, unit, WholeNames.of(features)))
     params = {"unit": unit, "window": window, "step": step}
     return count_source(source, features, params, key="read_amethyst", out=out, n_jobs=n_jobs)
 
@@ -113,17 +118,17 @@ def _barcodes(path: Path, contexts: Sequence[str]) -> list[str]:
         return sorted({barcode for group in groups for barcode in group}, key=lambda name: (natural_key(name), name))
 
 
-def _read(contexts: Sequence[str], unit: Unit, cell: Cell) -> CellSites:
+def _read(contexts: Sequence[str], unit: Unit, whole: WholeNames, cell: Cell) -> CellSites:
     sites, totals = {}, dict[str, int]()
     with _opened(cell.files[0].path) as file:
         for context in contexts:
             groups = [group for group in _groups(file, context) if cell.name in group]
-            sites[context] = Sites.join([_sites(group[cell.name]) for group in groups])
+            sites[context] = Sites.join([_sites(group[cell.name], whole) for group in groups])
             totals |= site_totals(context, sites[context], unit)
     return CellSites(sites, totals)
 
 
-def _sites(node: h5py.Group | h5py.Dataset) -> Sites:
+def _sites(node: h5py.Group | h5py.Dataset, whole: WholeNames) -> Sites:
     where = f"{node.file.filename}, {node.name}"
     table = node.get("1") if isinstance(node, h5py.Group) else node
     if not isinstance(table, h5py.Dataset) or not {"chr", "pos", "c", "t"} <= set(table.dtype.names or ()):
@@ -131,6 +136,7 @@ def _sites(node: h5py.Group | h5py.Dataset) -> Sites:
     records = table[()]
     pos, mc, unmethylated = (records[name].astype(np.int64) for name in ("pos", "c", "t"))
     cov = mc + unmethylated
+    pos += _is_scalemethyl(records, str(node.name))
     if (bad := (pos < 1) | (pos > 2**POSITION_BITS) | ((mc | unmethylated) < 0) | (cov >= 2**31)).any():
         raise ValueError(f"{where}: the record {records[bad.argmax()]} needs a position from 1 and counts from 0.")
     if not (covered := cov > 0).any():
@@ -139,4 +145,14 @@ def _sites(node: h5py.Group | h5py.Dataset) -> Sites:
     names, codes = np.unique(records["chr"][firsts], return_inverse=True)
     codes = np.repeat(codes, np.diff(firsts, append=len(records)))
     columns = (values[covered] for values in (codes, pos - 1, mc, cov))
-    return Sites.from_rows([name.decode() for name in names], *columns)
+    return Sites.from_rows(whole.restore(names, codes, pos, where), *columns)
+
+
+def _is_scalemethyl(records: np.ndarray, cell: str) -> bool:
+    """Tell ScaleMethyl's records, whose positions are 0-based: their ``pct`` is a fraction, not a percentage."""
+    if "pct" not in records.dtype.names:
+        return False
+    telling = records[np.flatnonzero(records["c"] > 0)[:1000]]
+    if not len(telling):
+        return "+" in cell  # which joins the parts of its barcodes
+    return np.allclose(telling["pct"], telling["c"] / (telling["c"] + telling["t"]).clip(1), atol=_FRACTION_ROUNDING)

@@ -66,7 +66,7 @@ def locus(
     regions
         Regions to shade, such as the result of :func:`methvar.tl.variable_regions`, or a BED file.
     genes
-        A GTF or BED file or, faster for many plots, the result of ``read_regions(gtf, kind="gene_bodies")``.
+        A GTF, GFF3 or BED file or, faster for many plots, the result of ``read_regions(gtf, kind="gene_bodies")``.
     ax
         The axes whose space the panels share.
 

@@ -34,7 +34,7 @@ def annotate_peaks(
         Peaks with ``chrom``, ``start`` and ``end`` (0-based, half-open) in ``var``, and optionally ``strand``,
         ``block_sizes`` and ``block_starts``.
     gtf
-        A plain or gzipped GTF file with ``exon`` and ``CDS`` rows. A ``stop_codon`` counts as CDS.
+        A plain or gzipped GTF or GFF3 file with ``exon`` and ``CDS`` rows. A ``stop_codon`` counts as CDS.
     {mod}
     {key_added}
     {copy}

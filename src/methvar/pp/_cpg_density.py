@@ -36,7 +36,7 @@ def cpg_density(
     adata
         Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).
     fasta
-        The uncompressed genome. Its ``.fai`` index is written beside it if there is none.
+        The genome, plain or gzipped. If it has no ``.fai`` index, one is written beside it where possible.
     {mod}
     {key_added}
     {n_jobs}

@@ -39,7 +39,7 @@ def nearest_gene(
     adata
         Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).
     gtf
-        A plain or gzipped GTF file. It may have exon rows only.
+        A plain or gzipped GTF or GFF3 file. It may have exon rows only.
     max_distance
         The furthest that a gene may be, in bases. None allows the whole chromosome.
     gene_type

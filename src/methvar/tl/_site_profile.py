@@ -42,11 +42,11 @@ def site_profile(
     ----------
     {store}
     positions
-        A GTF file, whose genes are used; or regions, as a BED file or a DataFrame with ``chrom``, ``start`` and ``end``
+        The genes of a GTF or GFF3 file; or regions, as a BED file or a DataFrame with ``chrom``, ``start`` and ``end``
         (0-based, half-open). Those whose ``strand`` is ``-`` are flipped. A site counts once for each position near it.
     anchor
         The base of each region to align: its middle, or its first or last along its strand. By default ``"start"`` for
-        a GTF file and ``"center"`` otherwise.
+        a file of genes and ``"center"`` otherwise.
     flank
         The bases on either side, rounded up to whole bins.
     bin_size

@@ -1,5 +1,11 @@
 """Reference genomes in FASTA."""
 
+import gzip
+import shutil
+import zlib
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import numpy as np
@@ -7,30 +13,53 @@ import pyfaidx
 
 from methvar._paths import StrPath, as_path
 from methvar.genome.chromosomes import chrom_key
+from methvar.io.commit import replacing
+
+_UNREADABLE = (ValueError, OSError, EOFError, zlib.error, pyfaidx.FastaIndexingError)
 
 
 class Genome:
-    """A FASTA file whose chromosomes answer to either naming. Use it in a ``with`` block; threads may share it."""
+    """A FASTA file whose chromosomes answer to either naming. Use it in a ``with`` block; threads may share it.
+
+    A gzipped or bgzipped file is unpacked into the temporary folder for that time, as look-ups are scattered all over.
+    """
 
     def __init__(self, path: StrPath) -> None:
         self.path = as_path(path)
         if not self.path.is_file():
             raise FileNotFoundError(f"There is no file {path}. Check the path.")
-        try:
-            self._fasta = pyfaidx.Fasta(str(self.path), as_raw=True, sequence_always_upper=True)
-        except (ValueError, OSError, ImportError, pyfaidx.FastaIndexingError) as e:
-            raise ValueError(
-                f"{path} cannot be read as FASTA ({e}). Give an uncompressed file, with its .fai index or in a "
-                "folder where one can be written."
-            ) from e
+        with ExitStack() as opened:
+            scratch = Path(opened.enter_context(TemporaryDirectory(prefix="methvar-", ignore_cleanup_errors=True)))
+            try:
+                plain = _unpacked(self.path, scratch)
+                self.text = np.asarray(np.memmap(plain, np.uint8, "r"))
+                """The bytes of the uncompressed file, which stay readable after the ``with`` block."""
+                self._fasta = opened.enter_context(self._indexed(plain, scratch / "index.fai"))
+            except _UNREADABLE as error:
+                raise ValueError(
+                    f"{path} cannot be read as FASTA ({error}). Give a whole file, plain or gzipped. A gzipped one "
+                    "needs room in the temporary folder (TMPDIR)."
+                ) from error
+            self._opened = opened.pop_all()
         self.chroms: list[str] = list(self._fasta.keys())
         self._names = {chrom_key(name): name for name in self.chroms}
+
+    def _indexed(self, plain: Path, index: Path) -> pyfaidx.Fasta:
+        """Open the file with the index beside it if that fits, whatever its date, or else with a new one."""
+        beside = Path(f"{self.path}.fai")
+        if is_current := _fits(beside, self.text.data):
+            shutil.copyfile(beside, index)
+        fasta = pyfaidx.Fasta(str(plain), indexname=str(index), as_raw=True, sequence_always_upper=True)
+        if not is_current:
+            with suppress(OSError, ValueError), replacing(beside) as copy:  # shared genomes are read-only
+                shutil.copyfile(index, copy)
+        return fasta
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._fasta.close()
+        self._opened.close()
 
     def __contains__(self, chrom: str) -> bool:
         return chrom_key(chrom) in self._names
@@ -44,3 +73,32 @@ class Genome:
         end = min(end, self.length(chrom))
         text = self._fasta[self._names[chrom_key(chrom)]][int(start) : int(end)] if start < end else ""
         return np.frombuffer(text.encode(), np.uint8)
+
+
+def _unpacked(path: Path, scratch: Path) -> Path:
+    if path.suffix.lower() not in (".gz", ".bgz"):
+        return path
+    with gzip.open(path) as packed, (plain := scratch / "genome.fa").open("wb") as file:
+        shutil.copyfileobj(packed, file)
+    return plain
+
+
+def _fits(index: Path, text: memoryview) -> bool:
+    """Tell whether an index accounts for the whole file: each record's header, its line width and its end."""
+    end = 0
+    try:
+        for line in index.read_bytes().splitlines():
+            name, *numbers = line.split(b"\t")
+            length, offset, bases_per_line, bytes_per_line = map(int, numbers)
+            header = bytes(text[end:offset]).strip()
+            first_line = bytes(text[offset : offset + bytes_per_line])
+            if header.split()[:1] != [b">" + name] or b"\n" in header:
+                return False
+            if length > bases_per_line and len(first_line.rstrip()) != bases_per_line:
+                return False
+            end = offset + length + (max(length - 1, 0) // max(bases_per_line, 1)) * (bytes_per_line - bases_per_line)
+            if length and not bytes(text[end - 1 : end]).strip():
+                return False
+    except (OSError, ValueError):
+        return False
+    return end > 0 and all(byte in b" \r\n" for byte in text[end:])

@@ -17,6 +17,7 @@ from methvar.genome.chromosomes import chrom_name
 from methvar.io.tables.columns import storable
 from methvar.io.tables.headers import HEADERS
 from methvar.io.tables.layout import NOT_CHROMS
+from methvar.io.tables.origin import has_libraries, starts_from_zero, unknown_origin
 from methvar.io.tables.text import Kind, Table, open_table, write_text
 
 from .gtf import is_annotation, read_genes
@@ -32,6 +33,7 @@ def read_regions(
     kind: Literal["promoters", "gene_bodies"] | None = None,
     upstream: int = 2000,
     downstream: int = 2000,
+    zero_based: bool | None = None,
 ) -> pd.DataFrame:
     r"""Read regions from a BED file, or derive promoters or gene bodies from a GTF file.
 
@@ -39,12 +41,14 @@ def read_regions(
     ----------
     path
         A plain or gzipped file. BED has 3 to 12 columns, or the scNMT order: chromosome, start, end, strand, name,
-        annotation. With a header, columns go by name and the others are kept; if a column ``width`` shows that both
-        ends are included, as in a table of GRanges, starts are converted.
+        annotation. With a header, columns go by name and the others are kept.
     kind
         What to derive from a GTF file, one region per gene. Leave it out for BED.
     upstream, downstream
         The bases of a promoter before the gene's first base, and from that base on, along the gene's strand.
+    zero_based
+        Whether a table's starts count from 0. By default they do, unless a column ``width`` or the header of
+        featureCounts or TRESS shows that they count from 1. A table of IP and input counts must show one or the other.
 
     Returns
     -------
@@ -66,7 +70,8 @@ def read_regions(
     if kind != "promoters":
         check_unused(read_regions, "without `kind='promoters'`", upstream=upstream, downstream=downstream)
     if kind is None:
-        return _read_bed(path)
+        return _read_bed(path, zero_based)
+    check_unused(read_regions, "on a gene annotation, which counts from 1", zero_based=zero_based)
     check_integer("upstream", upstream, minimum=0)
     check_integer("downstream", downstream, minimum=0 if upstream else 1)
     genes = read_genes(path).rename(columns={"gene_name": "gene"})
@@ -158,7 +163,7 @@ def write_bed(data: "Data | pd.DataFrame", path: StrPath, *, mask_var: Mask = No
         score=np.clip(np.nan_to_num(score), 0, 1000).round().astype(int),
         strand=bed_strands(regions["strand"]) if "strand" in regions else ".",
     )
-    write_text(bed, path, header=False)
+    write_text(bed, path, header=False, quoted=False)
 
 
 def bed_strands(strands: pd.Series) -> pd.Categorical:
@@ -176,7 +181,7 @@ def coordinate_names(regions: pd.DataFrame) -> list[str]:
     return [f"{chrom}:{start}-{end}" for chrom, start, end in zip(*columns, strict=True)]
 
 
-def _read_bed(path: StrPath) -> pd.DataFrame:
+def _read_bed(path: StrPath, zero_based: bool | None = None) -> pd.DataFrame:
     if is_annotation(path):
         raise ValueError(
             f"{path} is a gene annotation. Choose regions from it with "
@@ -185,22 +190,27 @@ def _read_bed(path: StrPath) -> pd.DataFrame:
     table = open_table(path, names=[name for role in COORDINATES for name in _HEADERS[role]], header_optional=True)
     if len(table.columns) < 3:
         raise ValueError(f"{path} has fewer than three columns. BED needs a chromosome, a start and an end.")
-    table = table.where(~pl.nth(1).str.contains(r"^(track|browser)(\s|$)").fill_null(False))
+    table = table.where(~pl.nth(1).str.contains(r"^(track|browser)(\s|$)"))
     roles = {role: found for role, names in _HEADERS.items() if (found := table.find(*names))}
     kinds: dict[str, Kind] = dict.fromkeys(table.columns, "guess")
     if not set(COORDINATES) <= set(roles):
         roles, kinds = roles_by_position(table), {}
     kinds |= dict.fromkeys(roles.values(), "optional")
     kinds |= {roles["chrom"]: "label", roles["start"]: "position", roles["end"]: "position"}
-    frame = table.read(kinds).rename(columns={found: role for role, found in roles.items()})
+    frame = table.read(kinds)
+    if zero_based is None:
+        zero_based = starts_from_zero(frame, table.columns, roles)
+    if zero_based is None and has_libraries(table.columns):
+        raise unknown_origin(path, "read_regions")
+    frame = frame.rename(columns={found: role for role, found in roles.items()})
     frame = storable(frame[[*COORDINATES, *frame.columns.drop(COORDINATES)]].dropna(axis=1, how="all"))
     if odd := [name for name in frame["chrom"].cat.categories if name.lower() in NOT_CHROMS]:
         row = (frame["chrom"] == odd[0]).argmax()
         raise table.error(row, f"{odd[0]!r} is not a chromosome. Remove rows of totals or missing values.")
-    if (width := table.find("width", "length")) in frame and (frame[width] == frame["end"] - frame["start"] + 1).all():
+    if zero_based is not None and not zero_based:
         if (bad := frame["start"] < 1).any():
-            raise table.error(bad.argmax(), f"the start is 0, but {width!r} counts from 1. Correct or remove it.")
-        frame["start"] -= 1  # Bioconductor's tables include both ends
+            raise table.error(bad.argmax(), "the start is 0, but the table counts from 1. See `zero_based`.")
+        frame["start"] -= 1
     if "strand" in frame:
         if (bad := frame["strand"].notna() & ~frame["strand"].isin(_STRANDS)).any():
             raise table.error(bad.argmax(), f"the strand is {frame['strand'][bad.argmax()]!r}. Give '+', '-' or '.'.")

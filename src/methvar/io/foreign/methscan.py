@@ -17,8 +17,8 @@ from methvar._parallel import ordered_map, takes_n_jobs
 from methvar._paths import StrPath, as_path
 from methvar.genome.contexts import context_name
 from methvar.io.annotation.regions import coordinate_names, unique_names
-from methvar.io.calls.formats import intact
 from methvar.io.tables.layout import Layout
+from methvar.io.tables.lines import reading
 from methvar.io.tables.matrix import (
     RepeatedEntry,
     coordinates_from_names,
@@ -92,7 +92,7 @@ def _read_dense(folder: Path) -> tuple[dict[str, Any], list[str], pd.DataFrame]:
 def _read_wide(path: Path) -> tuple[np.ndarray, list[str], list[str]]:
     cells: list[str] = []
     blocks = []
-    with intact(path), gzip.open(path) as file:
+    with reading(path), gzip.open(path) as file:
         regions = next(csv.reader([file.readline().decode()]))[1:]
         for lines in progress(iter(lambda: file.readlines(2**22), []), f"Reading {path.name}"):
             rows = []
@@ -117,7 +117,7 @@ def _read_wide(path: Path) -> tuple[np.ndarray, list[str], list[str]]:
 
 def _read_sparse(folder: Path) -> tuple[dict[str, Any], list[str], pd.DataFrame]:
     def names(path: Path) -> list[str]:
-        with intact(path), gzip.open(path) as file:
+        with reading(path), gzip.open(path) as file:
             return file.read().decode().splitlines()
 
     cells, regions = (names(folder / name) for name in _SPARSE[1:])

@@ -18,11 +18,10 @@ from methvar.io.annotation.regions import COORDINATES, as_regions, bed_strands, 
 from methvar.io.tables.columns import beside
 from methvar.io.tables.headers import HEADERS
 from methvar.io.tables.matrix import count_data
+from methvar.io.tables.origin import LIBRARY, has_libraries, starts_from_zero, unknown_origin
 from methvar.io.tables.text import Kind, Table, open_table, to_polars
 
 _HEADERS = HEADERS["peak counts"]
-# A word of its own in any letter case, or a capitalised one as in "ctrlInput".
-_ROLE = re.compile(r"(?i:(?<![a-z])(?:ip|input)(?![a-z]))|(?<=[a-z])(?:IP|Input)(?![a-z])")
 
 
 def read_merip(
@@ -40,15 +39,15 @@ def read_merip(
     Parameters
     ----------
     path
-        A plain or gzipped table.
+        A plain or gzipped table, or an Excel workbook.
     ip, input
         The count columns, paired in order. A column that is named by a BAM path may be given by its file name, with
         or without ``.bam``. By default, columns are paired whose names differ only in the words "IP" and "input".
     shared_input
         Allow `input` to repeat a column, or to be one column for all.
     zero_based
-        Whether starts count from 0, as in BED. By default they do if the header has ``chrom`` or ``chromStart``, and
-        otherwise count from 1, as in featureCounts, TRESS and Bioconductor.
+        Whether starts count from 0, as in BED. By default the table shows it, as for :func:`read_regions`. If it does
+        not, a table with "IP" and "input" in its header counts from 1, as in Bioconductor, and any other is refused.
 
     Returns
     -------
@@ -82,7 +81,7 @@ def read_merip(
     kinds: dict[str, Kind] = dict.fromkeys(table.columns, "guess")
     kinds |= {column: "label" for column in (*place.values(), name) if column}
     kinds |= dict.fromkeys((*ip, *input), "count")
-    is_spliced = bool(place) and table.rows.select(pl.col(place["start"]).str.contains(";").any()).collect().item()
+    is_spliced = bool(place) and not table.where(pl.col(place["start"]).str.contains(";")).head(1).is_empty()
     if place and not is_spliced:
         kinds |= {place["start"]: "position", place["end"]: "position"}
     frame = table.read(kinds)
@@ -100,7 +99,10 @@ def read_merip(
         var.index = pd.Index([f"peak{row + 1}" for row in range(len(var))])
     if place:
         if zero_based is None:
-            zero_based = place["chrom"].lower() == "chrom" or place["start"].lower() == "chromstart"
+            zero_based = starts_from_zero(frame, table.columns, place)
+        if zero_based is None and not has_libraries(table.columns):
+            raise unknown_origin(path, "read_merip")
+        zero_based = bool(zero_based)
         spans = pd.DataFrame({role: frame[column] for role, column in place.items()})
         var = _with_coordinates(
             table, var, _joined_blocks(table, spans, zero_based) if is_spliced else spans, zero_based
@@ -153,8 +155,8 @@ def _pairs_by_name(table: Table) -> tuple[list[str], list[str]]:
     samples: dict[str, dict[str, list[str]]] = {}
     for column in table.columns:
         # A BAM file's name outranks its folder's.
-        if len(roles := set(map(str.lower, _ROLE.findall(_stem(column)) or _ROLE.findall(column)))) == 1:
-            samples.setdefault(_ROLE.sub("", column).lower(), {"ip": [], "input": []})[roles.pop()].append(column)
+        if len(roles := set(map(str.lower, LIBRARY.findall(_stem(column)) or LIBRARY.findall(column)))) == 1:
+            samples.setdefault(LIBRARY.sub("", column).lower(), {"ip": [], "input": []})[roles.pop()].append(column)
     odd = [sample for sample in samples.values() if any(len(columns) != 1 for columns in sample.values())]
     if odd or not samples:
         unpaired = [column for sample in odd for columns in sample.values() for column in columns] or table.columns

@@ -9,6 +9,8 @@ import pandas as pd
 
 from methvar._logging import logger
 
+LOSSLESS_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d+)?|[eE][-+]\d+)?"
+"""Text that an annotation may hold as a number: not ``007``, the well ``1E5``, or more digits than a float has."""
 # A column is a path in HDF5 and a folder in zarr, beside the index and zarr's own files.
 _UNSAFE_CHARACTER = re.compile(r"[/\\\x00-\x1f]")
 _RESERVED = re.compile(r"(?i)[.\s]*|_index|zarr\.json|\.z(array|attrs|group|metadata)")
@@ -34,6 +36,31 @@ def beside(annotations: pd.DataFrame, own: Mapping[str, Any]) -> pd.DataFrame:
             logger.warning("The column %r is called %r, since its name is taken or cannot be saved.", given, name)
         columns[name] = _storable_values(values)
     return pd.DataFrame(columns, index=annotations.index, copy=False).assign(**own)
+
+
+def stacked(parts: Sequence[pd.Series]) -> pd.Series:
+    """Join the parts of a column that several sheets typed, each by itself, so that a label stays one label.
+
+    Where one sheet's ``1`` became a number, or its ``TRUE`` a boolean, and another's stayed text, the text is kept.
+    """
+    if typed := [part for part in parts if part.notna().any()]:  # a blank column has no type of its own
+        parts = [part if part.notna().any() else typed[0].iloc[:0].reindex(part.index) for part in parts]
+    joined = pd.concat(parts)  # categories follow the first
+    if joined.dtype != object and len({part.dtype.kind == "b" for part in parts}) == 1:
+        return joined
+    labels = [label for part in parts for label in part.dropna().unique() if isinstance(label, str)]
+    spelling = {_meaning(label): label for label in sorted(labels, key=len, reverse=True)}  # the shortest wins
+
+    def text(value: object) -> str:
+        if isinstance(value, str) and value.lower() not in ("true", "false"):
+            return value
+        return spelling.get(_meaning(str(value)), str(value).removesuffix(".0"))
+
+    return pd.concat([part.astype(object).map(text, "ignore") for part in parts])
+
+
+def _meaning(label: str) -> float | str:
+    return float(label) if re.fullmatch(LOSSLESS_NUMBER, label) else label.lower()
 
 
 def safe_names(names: Sequence[str], *, taken: Collection[str] = ()) -> list[str]:

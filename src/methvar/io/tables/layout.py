@@ -38,55 +38,76 @@ def find_layout(lines: Sequence[str], names: Iterable[str] = (), *, header_optio
     if not content:
         return None
     separator = _separator([lines[at] for at in content], keys)
-    rows = [split(line, separator) for line in lines]
-    tail = [rows[at] for at in content[len(content) // 2 :]]  # below any titles
-    width = _mode([len(row) for row in tail])
-    numeric = [c for c in range(width) if 2 * sum(_is_number(row, c) for row in tail) > len(tail)]
-
-    def filled(at: int) -> int:
-        return sum(map(bool, rows[at]))
-
-    def is_wide(at: int) -> bool:
-        return filled(at) >= min(width, max(2, width - 1))  # R leaves out the first name
-
-    def is_data(at: int) -> bool:
-        numbers = sum(_is_number(rows[at], c) for c in numeric)
-        is_sentence = separator == " " and len(rows[at]) != width and numbers < 2
-        lacks_numbers = numeric and all(c < len(rows[at]) and rows[at][c] in (*MISSING, ".") for c in numeric)
-        return bool(lacks_numbers) or (numbers > 0 and not is_sentence)
-
-    def matches(at: int) -> int:
-        fits = is_wide(at) and (at in content or len(rows[at]) <= max(map(len, tail)))
-        is_value = header_optional and at in content and is_data(at)
-        found = len(keys.intersection(map(name_key, rows[at]))) if fits else 0
-        return 0 if is_value and found < 3 else found  # a chromosome can be called "chr"
-
-    def is_late_header(at: int) -> bool:
-        """Tell a header below a title as wide as the table from a row that holds a word such as "sample"."""
-        named = [c for c, field in enumerate(rows[at]) if name_key(field) in keys]
-        if not named or not matches(at) or any(map(NUMBER.fullmatch, rows[at])):
-            return False
-        recurs = any(row[c : c + 1] == [rows[at][c]] for c in named for row in rows[at + 1 :])
-        stands_out = len(named) > 1 or named == [0] or at - 1 not in content
-        return stands_out and not recurs
-
-    wide = list(filter(is_wide, content)) or content
-    first_full = next((at for at in wide if filled(at) >= width or is_data(at)), wide[0])
-    header: int | None = max(range(first_full + 1), key=lambda at: (matches(at), filled(at)))
-    if header is not None and not matches(header):
-        header = next(filter(is_late_header, range(first_full + 1, len(lines))), None) if keys else None
+    top = _Top(lines, content, separator)
+    header = top.named_header(keys, header_optional=header_optional) if keys else None
     if header is None:
-        above_data = [at for at in wide if at <= first_full and not is_data(at)]
-        if above_data and (numeric or not header_optional):
-            header = max(above_data, key=lambda at: len(rows[at])) if numeric else wide[0]
-        elif not header_optional:
-            header = wide[0]
+        header = top.unnamed_header(header_optional=header_optional)
     if header is None:
-        skip = next((at for at in content if is_data(at)), wide[0])
-        widest = max(len(rows[at]) for at in content if at >= skip)
+        skip = next(filter(top.is_data, content), top.wide[0])
+        widest = max(len(top.rows[at]) for at in content if at >= skip)
         return Layout(separator, skip, [f"column {c + 1}" for c in range(widest)], False)
-    columns = _header_names(rows[header], [rows[at] for at in content if at > header])
+    columns = _header_names(top.rows[header], [top.rows[at] for at in content if at > header])
     return Layout(separator, header + 1, columns, True)
+
+
+class _Top:
+    """A table's first lines as fields. `content` numbers those that are no remarks."""
+
+    def __init__(self, lines: Sequence[str], content: list[int], separator: str) -> None:
+        self.content, self.separator = content, separator
+        self.rows = [split(line, separator) for line in lines]
+        tail = [self.rows[at] for at in content[len(content) // 2 :]]  # below any titles
+        self.width, self.widest = _mode([len(row) for row in tail]), max(map(len, tail))
+        self.numeric = [c for c in range(self.width) if 2 * sum(_is_number(row, c) for row in tail) > len(tail)]
+        self.wide = list(filter(self.is_wide, content)) or content
+        full = (at for at in self.wide if len(self.rows[at]) >= self.width or self.is_data(at))
+        self.first_full = next(full, self.wide[0])
+
+    def is_wide(self, at: int) -> bool:
+        """Tell a line that has enough fields for a header, in which R and pandas leave out the first name."""
+        return sum(map(bool, self.rows[at])) >= min(self.width, max(2, self.width - 1))
+
+    def is_data(self, at: int) -> bool:
+        """Tell a row, even a damaged one: it has a number, or only missing values, where the others have numbers."""
+        row = self.rows[at]
+        values = [row[c] for c in self.numeric if c < len(row)]
+        n_numbers = sum(NUMBER.fullmatch(value) is not None for value in values)
+        is_sentence = self.separator == " " and len(row) != self.width and n_numbers < 2
+        return not is_sentence and bool(values) and (n_numbers > 0 or set(values) <= {*MISSING, "."})
+
+    def named_header(self, keys: set[str], *, header_optional: bool) -> int | None:
+        """Return the line that has known names, unless they are values such as "sample"."""
+
+        def named(at: int) -> list[int]:
+            row, is_remark = self.rows[at], at not in self.content
+            if not self.is_wide(at) or (is_remark and (len(row) > self.widest or at > self.first_full)):
+                return []
+            found = [c for c, field in enumerate(row) if name_key(field) in keys]
+            is_row = header_optional and not is_remark and self.is_data(at)  # a chromosome can be called "chr"
+            return [] if is_row and len(found) < 3 else found
+
+        def is_header(at: int) -> bool:
+            row, found, above = self.rows[at], named(at), [line for line in self.wide if line < at]
+            if not found or not above:
+                return bool(found)
+            # What is above would be a title as wide as the table, so the names must stand out.
+            others = [self.rows[line] for line in self.wide[1:] if line != at]
+            recurs = any(other[c : c + 1] == [row[c]] for c in found for other in others)
+            if recurs or self.is_data(at):
+                return False
+            is_set_apart = len(above) == 1 and (len(found) > 1 or at - 1 not in self.content)
+            return at == self.first_full or found[0] == 0 or len(found) > 2 or is_set_apart
+
+        if early := list(filter(is_header, range(self.first_full + 1))):
+            return max(early, key=lambda at: (len(named(at)), len(self.rows[at])))
+        return next(filter(is_header, range(self.first_full + 1, len(self.rows))), None)
+
+    def unnamed_header(self, *, header_optional: bool) -> int | None:
+        """Return the first line that is as wide as the table, if it has words where the rows have numbers."""
+        wordy = [at for at in self.wide if at <= self.first_full and not self.is_data(at)]
+        if wordy and self.numeric:
+            return wordy[-1]
+        return None if header_optional else self.wide[0]
 
 
 def split(line: str, separator: str, width: int | None = None) -> list[str]:

@@ -29,11 +29,12 @@ LINE_BREAK = "\u2028"
 _GZIP, _WORKBOOK = b"\x1f\x8b", b"PK\x03\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _HASHED_VALUE = r"^#(\d|N/A|[A-Z/0]+[!?])"  # a numbered sample, or a spreadsheet's error
+_NO_QUOTES = bytes(set(range(256)) - set(b'"\n'))
 _BLOCK = 2**12  # holds some dozens of calls
 # Spreadsheets save less text than this, and do not compress it. Longer files are streamed.
-_HELD_PLAIN, _HELD_GZIPPED = 2**26, 2**20
+_HELD_PLAIN, _HELD_GZIPPED = 2**25, 2**20
 # Among more code pages, the few accents of a sheet are taken for the wrong one: Sørensen becomes Sřrensen.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -88,11 +89,11 @@ def sheet_lines(path: Path, n_rows: int, find: Callable[[list[str]], Layout | No
 def _join_cells(text: bytes, layout: Layout) -> bytes:
     """Put a row on one line where a quoted cell holds line breaks. Empty lines after it keep the others' numbers."""
     separator, mark = layout.separator, re.escape(layout.separator)
-    lines = pl.read_lines(text)["line"]
-    unpaired = (lines.str.count_matches('"', literal=True) % 2 == 1).arg_true().to_list()
-    if len(unpaired) < 2:
+    lone_quotes = text.translate(None, _NO_QUOTES).replace(b'""', b"")  # at most one is left on each line
+    if lone_quotes.count(b'"') < 2:
         return text
-    mended = lines.to_list()
+    unpaired = [at for at, left in enumerate(lone_quotes.split(b"\n")) if left]
+    mended = text.decode("utf-8-sig").replace("\r", "").split("\n")
     for first, last in pairwise(unpaired):
         spanned = mended[first : last + 1]
         # Two lines that each have all their fields are two rows, whatever their quotes say.
@@ -150,11 +151,12 @@ def _fields(batch: pl.DataFrame, *, layout: Layout, exact: bool) -> pl.DataFrame
 def _unquoted(columns: list[pl.Series], lines: pl.Series, separator: str) -> list[pl.Series]:
     """Take the quotes off whole fields, and leave the lines in which that is not enough to `split`."""
     width = len(columns) - 1
-    is_odd = lines.str.contains('""' if separator == " " else '""| "') | columns[-1].is_not_null()
+    is_odd = columns[-1].is_not_null() | lines.str.contains('""' if separator == " " else '""| "')
     for at, column in enumerate(columns):
         if (opens := column.str.starts_with('"')).any():
-            is_odd |= opens & (~column.str.ends_with('"') | (column == '"'))
-            columns[at] = column.str.strip_prefix('"').str.strip_suffix('"').zip_with(opens, column)
+            inner = column.str.strip_chars('"')
+            is_odd |= opens & (column.str.len_bytes() - inner.str.len_bytes() != 2)
+            columns[at] = inner if opens.all() else inner.zip_with(opens, column)
     if len(odd := is_odd.arg_true()):
         rows = pl.Series([split(line, separator, width) for line in lines.gather(odd)], dtype=pl.List(pl.String))
         mended = [*(rows.list.get(at, null_on_oob=True) for at in range(width)), rows.list.slice(width).list.join("")]
@@ -209,7 +211,7 @@ def _converted(path: Path) -> bytes:
         if decoded is None or "\0" in (text := str(decoded)):
             raise UnicodeError("it is neither text in a usual encoding nor an .xlsx workbook")
         if not decoded.encoding.startswith("utf"):
-            logger.warning("Read %s as %s. If its accents look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
+            logger.warning("Read %s as %s. If its letters look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode()
 
 

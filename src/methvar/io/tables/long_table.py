@@ -19,13 +19,14 @@ from methvar.genome.contexts import context_name
 from methvar.io.annotation.regions import COORDINATES
 
 from .columns import beside
-from .headers import HEADERS, ROW_NAMES, name_key
+from .headers import HEADERS, ROW_NAMES, find_column, name_key
 from .layout import TOTALS
 from .matrix import RepeatedEntry, coordinates_from_names, count_data, layers_from_entries, repeat_error
+from .origin import WIDTHS, starts_from_zero
 from .text import Kind, Table, escaped, open_table, to_polars, write_batches
 
 _PER_ENTRY = set(map(name_key, [ROW_NAMES, "rate", "percent", "fraction", "nonmet_reads", "unmethylated"]))
-_PER_FEATURE = {"context", "unit", "anno", "strand", *COORDINATES}
+_PER_FEATURE = {"context", "unit", "anno", "strand", *COORDINATES, *WIDTHS}
 _SCNMT = ["cell", "feature", "anno", "mc", "cov", "percent"]
 
 
@@ -44,8 +45,8 @@ def read_table(
     Parameters
     ----------
     path
-        A plain or gzipped table. scMET's layout (``Feature``, ``Cell``, ``total_reads``, ``met_reads``) and scNMT's
-        headerless one (cell, feature, annotation, methylated, total, percent) need no options.
+        A plain or gzipped table, or a workbook. scMET's layout (``Feature``, ``Cell``, ``total_reads``, ``met_reads``)
+        and scNMT's headerless one (cell, feature, annotation, methylated, total, percent) need no options.
     feature, cell
         The columns of names. Without a header, columns are called ``"column 1"``, ``"column 2"`` and so on.
     mc, cov
@@ -92,6 +93,10 @@ def read_table(
         raise table.error(len(frame) - 1, "this is a row of totals. Remove it.")
     layers = _layers(table, frame, extras)
     obs, var = _annotations(frame, extras)
+    place = {role: find_column(var.columns, HEADERS["regions"][role], source=path) or "" for role in COORDINATES}
+    is_placed = all(place.values()) and pd.api.types.is_numeric_dtype(var[place["start"]])
+    if is_placed and starts_from_zero(var, table.columns, place) is False:
+        var[place["start"]] -= 1
     if coordinates is not None:
         spans = coordinates_from_names(var.index, source=path)
         spans["start"] -= coordinates == "1-based"

@@ -10,7 +10,7 @@ from methvar._checks import listing
 from methvar._paths import StrPath, as_path
 
 from .columns import storable
-from .headers import find_column
+from .headers import HEADERS, find_column
 from .text import Kind, open_table
 
 
@@ -60,6 +60,17 @@ def read_sheet(sheet: StrPath | pd.DataFrame, *, files: Mapping[str, Sequence[st
     if row_names is None and isinstance(sheet, pd.DataFrame) and pd.api.types.is_string_dtype(sheet.index):
         row_names = list(sheet.index)
     return Sheet(source, paths, row_names, storable(frame.drop(columns=identifiers)))
+
+
+def read_annotations(path: StrPath) -> pd.DataFrame:
+    """Read a table that has a header and a row per cell, indexed by the names in its first column."""
+    table = open_table(path, names=HEADERS["cells"]["name"])
+    name, *others = table.columns
+    annotations = table.read({name: "text", **dict.fromkeys(others, "guess")}).set_index(name)
+    if annotations.index.has_duplicates:
+        repeated = annotations.index[annotations.index.duplicated()]
+        raise ValueError(f"{path} lists {listing(repeated)} more than once. Keep one row for each cell.")
+    return storable(annotations)
 
 
 def check_files(paths: Sequence[Path], *, source: str) -> None:

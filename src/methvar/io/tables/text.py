@@ -18,6 +18,7 @@ from methvar._checks import listing
 from methvar._paths import StrPath, as_path
 from methvar.io.commit import replacing
 
+from .columns import LOSSLESS_NUMBER
 from .headers import find_column
 from .layout import MISSING, Layout, find_layout
 from .lines import LINE, LINE_BREAK, SURPLUS, first_lines, reading, scan_fields, sheet_lines
@@ -164,7 +165,7 @@ def guess_type(labels: pd.Categorical, *, decimal_comma: bool = False) -> pd.Ser
     labels = labels.remove_categories(labels.categories.intersection(MISSING))
     text = labels.categories.str.replace(",", ".") if decimal_comma and len(labels.categories) else labels.categories
     complete = not labels.isna().any()
-    if len(text) and text.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d+)?|[eE][-+]\d+)?").all():
+    if len(text) and text.str.fullmatch(LOSSLESS_NUMBER).all():
         values = np.asarray(pd.to_numeric(text))
         if len(np.unique(values)) == len(values):
             return pd.Series((values if complete else np.append(values, np.nan))[labels.codes])
@@ -173,28 +174,33 @@ def guess_type(labels: pd.Categorical, *, decimal_comma: bool = False) -> pd.Ser
     return pd.Series(labels.reorder_categories(labels.categories.sort_values()))
 
 
-def write_text(frame: pd.DataFrame | pl.DataFrame, path: StrPath, *, header: bool = True, preamble: str = "") -> None:
+def write_text(
+    frame: pd.DataFrame | pl.DataFrame, path: StrPath, *, header: bool = True, preamble: str = "", quoted: bool = True
+) -> None:
     """Write a table without its index: comma-separated for ``.csv``, else tab-separated, and gzipped for ``.gz``.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which `open_table` removes again.
-    `preamble` is a line to put first, such as a track line.
+    `preamble` is a line to put first, such as a track line. BED is not `quoted`.
     """
     if isinstance(frame, pd.DataFrame):
         frame = pl.DataFrame([to_polars(values).alias(str(name)) for name, values in frame.items()])
     frame = pl.DataFrame([escaped(column).alias(re.sub(_FORMULA, r"'\1", column.name)) for column in frame])
-    write_batches([frame], path, header=header, preamble=preamble)
+    write_batches([frame], path, header=header, preamble=preamble, quoted=quoted)
 
 
-def write_batches(frames: Iterable[pl.DataFrame], path: StrPath, *, header: bool = True, preamble: str = "") -> None:
+def write_batches(
+    frames: Iterable[pl.DataFrame], path: StrPath, *, header: bool = True, preamble: str = "", quoted: bool = True
+) -> None:
     """Write one table as `write_text` does, from pieces whose text is already `escaped`."""
     suffixes = Path(path).name.lower()
     separator = "," if suffixes.removesuffix(".gz").endswith(".csv") else "\t"
+    quoting: Literal["necessary", "never"] = "necessary" if quoted or separator == "," else "never"
     opener = partial(gzip.open, compresslevel=1) if suffixes.endswith(".gz") else open
     with replacing(path) as scratch, opener(scratch, "wb") as file:
         file.write(f"{preamble}\n".encode() if preamble else b"")
         for at, frame in enumerate(frames):
             buffer = BytesIO()
-            frame.write_csv(buffer, separator=separator, include_header=header and at == 0)
+            frame.write_csv(buffer, separator=separator, include_header=header and at == 0, quote_style=quoting)
             file.write(buffer.getbuffer())
 
 

@@ -1,6 +1,6 @@
 """Parse per-cell calls once, into a site store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -17,9 +17,11 @@ from methvar._paths import StrPath, as_path
 from methvar.genome.chromosomes import chrom_key
 from methvar.genome.sites import Sites, Unit
 from methvar.io.calls.cells import Cell, Files, resolve_cells
-from methvar.io.calls.reader import Reader, make_reader
+from methvar.io.calls.formats import Columns
+from methvar.io.calls.reader import CellSites, Reader, make_reader
 from methvar.io.calls.resume import PARTS, file_state, fingerprint, undamaged, write_parts
 from methvar.io.commit import Work, is_unfinished, is_vacant, working
+from methvar.io.tables.columns import stacked
 
 from .methscan import PrepareFolder, is_prepare_folder
 from .sites import Part, SiteStore, StoredCell, is_site_store, open_store, unfinished
@@ -27,6 +29,7 @@ from .writer import Rows, batch_ranges, commit, write_batch
 
 # These change what the stored counts mean, so all cells of a store must share them.
 _FIXED_OPTIONS = ("contexts", "unit", "modification", "pool_strands", "spike_in")
+_STAGING = "2"  # the version of the files that `_stage` writes
 
 
 @documented
@@ -37,11 +40,13 @@ def import_calls(
     append: bool = False,
     context: str | Sequence[str] = "CG",
     format: str | None = None,
+    columns: Columns | None = None,
+    zero_based: bool | None = None,
     file_context: str | None = None,
     modification: str = "m",
     pool_strands: bool = False,
     fasta: StrPath | None = None,
-    spike_in: str | None = None,
+    spike_in: str | Sequence[str] | None = None,
     unit: Unit = "sites",
     n_jobs: int | None = None,
 ) -> Path:
@@ -65,7 +70,7 @@ def import_calls(
         Add the cells to the store, if it exists. Cells that it already has from the same, unchanged files are skipped.
     context
         The contexts to keep, such as ``"CG"`` or ``["CG", "GpC"]``.
-    format, file_context, modification, pool_strands, fasta, spike_in
+    format, columns, zero_based, file_context, modification, pool_strands, fasta, spike_in
         How to parse the files; see :func:`read_calls`.
     unit
         Whether the QC totals of the spike-in and of contexts that are not kept count sites or reads. Kept sites hold
@@ -91,6 +96,8 @@ def import_calls(
         context=context,
         unit=unit,
         format=format,
+        columns=columns,
+        zero_based=zero_based,
         modification=modification,
         pool_strands=pool_strands,
         fasta=fasta,
@@ -144,7 +151,11 @@ def _apply(
         names = source.obs.index[new]
         _check_contents(before, parts, dict(zip(names, totals, strict=True)))
         cells = [StoredCell(name, source.fingerprints[at], n) for name, at, n in zip(names, new, totals, strict=True)]
-        commit(before, SiteStore(before.path, before.options, before.cells + cells, obs, before.parts + parts), work)
+        for layout in sorted(source.layouts):
+            logger.info("Calls were read as %s.", layout)
+        layouts = sorted({*before.layouts, *source.layouts})
+        after = SiteStore(before.path, before.options, before.cells + cells, obs, before.parts + parts, layouts)
+        commit(before, after, work)
 
 
 def _existing(path: Path, reader: Reader) -> SiteStore:
@@ -170,12 +181,12 @@ def _new_cells(store: SiteStore, names: list[str], fingerprints: list[str], appe
     if held and not append and held != offered:
         raise ValueError(
             f"{store.path} already holds {len(held):,} cells, which are not exactly these files, read with this "
-            "`format` and `fasta`. Pass `append=True` to add to it, or delete it or name a new store to start again."
+            "layout and `fasta`. Pass `append=True` to add to it, or delete it or name a new store to start again."
         )
     if clashes := [name for name in names if held.get(name, offered[name]) != offered[name]]:
         raise ValueError(
             f"{store.path} already has cells called {listing(clashes)}, from files that differ, have moved, or were "
-            "read with another `format` or `fasta`. Leave them out or, if they are new cells, name them in a sample "
+            "read with another layout or `fasta`. Leave them out or, if they are new cells, name them in a sample "
             "sheet."
         )
     known = set(held.values())
@@ -202,7 +213,7 @@ def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
         return new
     obs = pd.DataFrame(index=old.index.append(new.index.difference(old.index, sort=False)))
     for name in dict.fromkeys([*old, *new]):
-        values = pd.concat([table[name] for table in (new, old) if name in table])  # categories follow the first
+        values = stacked([table[name] for table in (new, old) if name in table])
         obs[name] = values[~values.index.duplicated()]
     return obs.assign(
         **{name: obs[name].map(str, "ignore").astype("category") for name in obs if obs[name].dtype == object}
@@ -220,10 +231,12 @@ class _Files:
     """Per-cell files as a source of cells."""
 
     def __init__(self, files: Files, file_context: str | None, reader: Reader) -> None:
-        self.cells, self.obs = resolve_cells(files, file_context=file_context)
-        self.reader = reader
+        self.cells, self.obs = resolve_cells(files, file_context=file_context, layout=reader.stated)
+        self.reader, self.layouts = reader, set[str]()
         reader.check(self.cells)
         parsing = repr((reader.format, reader.fasta))
+        if reader.columns or reader.zero_based is not None:
+            parsing += repr(reader.stated)
         self.fingerprints = [fingerprint(cell._replace(name=""), parsing) for cell in self.cells]
 
     def write(
@@ -231,13 +244,14 @@ class _Files:
     ) -> tuple[list[dict[str, int]], list[Part]]:
         """Write the `chosen` cells under `folder` as the next cells of `store`; return their totals and files."""
         cells, first = [self.cells[at] for at in chosen], len(store.cells)
-        stage = partial(_stage, self.reader)
-        options = repr(self.reader) + file_state(self.reader.fasta)
+        stage = partial(_stage, self.reader, self.reader.among(self.cells))
+        options = _STAGING + repr(self.reader) + file_state(self.reader.fasta)
         staged = list(write_parts(stage, cells, unfinished(store.path), options=options, n_jobs=n_jobs))
         totals, spelling = [], store.spellings()
         for path in staged:
             with undamaged(path), path.open("rb") as file:
-                names, values, chroms = (np.load(file).tolist() for _ in range(3))
+                names, values, layouts, chroms = (np.load(file).tolist() for _ in range(4))
+            self.layouts.update(layouts)
             totals.append(dict(zip(names, values, strict=True)))
             spelling = {chrom_key(name): name for name in reversed(chroms)} | spelling
 
@@ -255,10 +269,10 @@ class _Files:
         return totals, [part for parts in packed for part in parts]
 
 
-def _stage(reader: Reader, cell: Cell, path: Path) -> None:
-    """Save a parsed cell as a run of arrays: its totals, all its chromosomes, then the sites of each context."""
-    found = reader.read(cell)
-    arrays: list[Any] = [list(found.totals), list(found.totals.values())]
+def _stage(reader: Reader, read: Callable[[Cell], CellSites], cell: Cell, path: Path) -> None:
+    """Save a parsed cell as a run of arrays: its totals, layouts and chromosomes, then the sites of each context."""
+    found = read(cell)
+    arrays: list[Any] = [list(found.totals), list(found.totals.values()), found.layouts]
     arrays.append([name for sites in found.sites.values() for name in sites.chroms])
     for context in reader.contexts:
         sites = found.sites[context]
@@ -277,8 +291,8 @@ def _stage(reader: Reader, cell: Cell, path: Path) -> None:
 
 def _unstage(path: Path, reader: Reader) -> list[Sites]:
     with undamaged(path), path.open("rb") as file:
-        arrays = [np.load(file) for _ in range(3 + 5 * len(reader.contexts))]
-    return [Sites(tuple(arrays[at].tolist()), *arrays[at + 1 : at + 5]) for at in range(3, len(arrays), 5)]
+        arrays = [np.load(file) for _ in range(4 + 5 * len(reader.contexts))]
+    return [Sites(tuple(arrays[at].tolist()), *arrays[at + 1 : at + 5]) for at in range(4, len(arrays), 5)]
 
 
 def _by_chromosome(cells: Sequence[Sites], numbers: range, spelling: dict[str, str]) -> Iterator[Rows]:

@@ -18,15 +18,14 @@ from methvar.io.counting.plan import plan_features
 from methvar.io.counting.sources import store_source
 from methvar.io.store.methscan import PrepareFolder, is_prepare_folder
 from methvar.io.store.sites import is_site_store
-from methvar.io.tables.columns import storable
-from methvar.io.tables.text import open_table
+from methvar.io.tables.sheet import read_annotations
 
 from ._options import Reading
 
 Kind = Literal["files", "store", "prepared", "amethyst", "object", "mcds", "matrix", "table"]
 
 _FOR_CALLS = ("regions", "window", "step", "unit", "blacklist", "exclude_chroms")
-_FOR_FILES = ("format", "pool_strands")
+_FOR_FILES = ("format", "columns", "zero_based", "spike_in", "pool_strands")
 # What each kind of input is, and the options that it takes beyond those that all do.
 _KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "files": ("holds calls", (*_FOR_CALLS, *_FOR_FILES)),
@@ -65,10 +64,15 @@ def find_inputs(paths: Sequence[Path], options: Reading) -> Inputs:
     """Refuse every reading option that is wrong, or that would have no effect on this input."""
     kind = _kind(paths, options)
     what, takes = _KINDS[kind]
-    optional = (*_FOR_CALLS, *_FOR_FILES, "mod", "columns")
+    optional = (*_FOR_CALLS, *_FOR_FILES, "mod")
     given = [name for name in optional if getattr(options, name) != getattr(Reading, name)]
     if unused := [f"`--{name.replace('_', '-')}`" for name in given if name not in takes]:
         raise ValueError(f"{paths[0]} {what}. Leave out {' and '.join(unused)}.")
+    if kind == "table" and len(options.columns) not in (0, 4):
+        raise ValueError(
+            "For a long table, `--columns` takes four names: features, cells, methylated counts and total counts. "
+            "For a file of calls, add `--regions` or `--window`."
+        )
     if options.regions is not None and options.window is not None:
         raise ValueError("Give `--regions` or `--window`, not both: a run analyses one set of features.")
     if options.step is not None and options.window is None:
@@ -83,7 +87,7 @@ def find_inputs(paths: Sequence[Path], options: Reading) -> Inputs:
     if options.context not in (None, "m6A") and kind != "mcds":
         context_name(options.context)
 
-    annotations = None if options.cells is None else _read_annotations(options.cells)
+    annotations = None if options.cells is None else read_annotations(options.cells)
     inputs = Inputs(kind, paths[0] if len(paths) == 1 else list(paths), [*paths, *files], annotations)
     if "regions" in takes:
         _find_cells(inputs, options)
@@ -130,11 +134,14 @@ def _find_cells(inputs: Inputs, options: Reading) -> None:
         context=options.context or "CG",
         unit=options.unit or "sites",
         format=options.format,
+        columns=options.columns or None,
+        zero_based=options.zero_based,
+        spike_in=options.spike_in or None,
         pool_strands=options.pool_strands,
         fasta=options.fasta if inputs.kind == "files" else None,
     )
     if inputs.kind == "files":
-        cells, inputs.obs = resolve_cells(inputs.source)
+        cells, inputs.obs = resolve_cells(inputs.source, layout=reader.stated)
         reader.check(cells)
         inputs.paths += [file.path for cell in cells for file in cell.files]
         inputs.fingerprints = [fingerprint(cell, "") for cell in cells]
@@ -156,13 +163,3 @@ def _find_features(inputs: Inputs, options: Reading) -> None:
     exclusions: dict[str, Any] = {"blacklist": options.blacklist, "exclude_chroms": options.exclude_chroms}
     features = plan_features(inputs.regions, window, options.step, chrom_sizes=None, **exclusions)
     inputs.region_columns = [name for table in features.tables.values() for name in table]
-
-
-def _read_annotations(path: Path) -> pd.DataFrame:
-    table = open_table(path, names=("cell", "cell_id", "sample", "name"))
-    name, *others = table.columns
-    annotations = table.read({name: "text", **dict.fromkeys(others, "guess")}).set_index(name)
-    if annotations.index.has_duplicates:
-        repeated = annotations.index[annotations.index.duplicated()]
-        raise ValueError(f"{path} lists {listing(repeated)} more than once. Keep one row for each cell.")
-    return storable(annotations)

@@ -39,8 +39,16 @@ def _base(c):
     return "C" if c.strand == "+" else "G"
 
 
-def _bedmethyl(c):
-    return c.chrom, c.pos, c.pos + 1, "m", c.n, c.strand, c.pos, c.pos + 1, "255,0,0"
+def _way(c):
+    return "F" if c.strand == "+" else "R"
+
+
+def _allc(c):
+    return c.chrom, c.pos + 1, c.strand, c.bases, c.m, c.n, 1
+
+
+def _bedmethyl(c, name="m"):
+    return c.chrom, c.pos, c.pos + 1, name, c.n, c.strand, c.pos, c.pos + 1, "255,0,0"
 
 
 def _modkit(c):
@@ -55,11 +63,20 @@ def _biscuit_context(c):
 WRITERS = {
     "bismark": (".bismark.cov", None, lambda c: (c.chrom, c.pos + 1, c.pos + 1, _percent(c), c.m, c.u)),
     "bismark zero": (".bismark.zero.cov", None, lambda c: (c.chrom, c.pos, c.pos + 1, _percent(c), c.m, c.u)),
-    "bismark merged": (".merged_CpG_evidence.cov", None, lambda c: (c.chrom, c.pos + 1, c.pos + 2, 0, c.m, c.u)),
-    "bismark merged zero": (".merged_CpG_evidence.cov", None, lambda c: (c.chrom, c.pos, c.pos + 2, 0, c.m, c.u)),
+    "bismark merged": (
+        ".merged_CpG_evidence.cov",
+        None,
+        lambda c: (c.chrom, c.pos + 1, c.pos + 2, _percent(c), c.m, c.u),
+    ),
+    "bismark merged zero": (
+        ".merged_CpG_evidence.cov",
+        None,
+        lambda c: (c.chrom, c.pos, c.pos + 2, _percent(c), c.m, c.u),
+    ),
     "report": (".CX_report.txt", None, lambda c: (c.chrom, c.pos + 1, c.strand, c.m, c.u, c.kind, c.bases)),
     "report ffs": (".txt", None, lambda c: (c.chrom, c.pos + 1, c.strand, c.m, c.u, c.kind, *[c.bases] * 4)),
-    "allc": (".allc.tsv", None, lambda c: (c.chrom, c.pos + 1, c.strand, c.bases, c.m, c.n, 1)),
+    "allc": (".allc.tsv", None, _allc),
+    "allc snp": (".allc.tsv", None, lambda c: (*_allc(c), "3,2,3", "0,1,0")),
     "methyldackel": (
         ".txt",
         'track type="bedGraph" description="x CpG methylation levels"',
@@ -73,23 +90,46 @@ WRITERS = {
     "methylkit": (
         ".methylKit",
         "chrBase\tchr\tbase\tstrand\tcoverage\tfreqC\tfreqT",
-        lambda c: (f"{c.chrom}.{c.pos + 1}", c.chrom, c.pos + 1, "F", c.n, f"{_percent(c):>6}", f"{c.u / c.n:6.2f}"),
+        lambda c: (
+            f"{c.chrom}.{c.pos + 1}",
+            c.chrom,
+            c.pos + 1,
+            _way(c),
+            c.n,
+            f"{_percent(c):>6}",
+            f"{100 * c.u / c.n:6.2f}",
+        ),
     ),
     "biscuit": (".bed", None, lambda c: (c.chrom, c.pos, c.pos + 1, _fraction(c), c.n)),
     "biscuit -c": (".bed", None, lambda c: (c.chrom, c.pos, c.pos + 1, 100 * c.m // c.n, c.m, c.u)),
     "biscuit -e": (".bed", None, lambda c: (*_biscuit_context(c), _fraction(c), c.n)),
     "biscuit -e -c": (".bed", None, lambda c: (*_biscuit_context(c), 100 * c.m // c.n, c.m, c.u)),
     "mergecg": (".bed", None, lambda c: (c.chrom, c.pos, c.pos + 2, _fraction(c), c.n, "C:.:0,G:1.000:1")),
-    "mergecg -c": (".bed", None, lambda c: (c.chrom, c.pos, c.pos + 2, 0, c.m, c.u, "C:.:0,G:1.000:1")),
+    "mergecg -c": (".bed", None, lambda c: (c.chrom, c.pos, c.pos + 2, _percent(c), c.m, c.u, "C:.:0,G:1.000:1")),
     "bedmethyl": (".bed", None, lambda c: (*_bedmethyl(c), *_modkit(c))),
     "bedmethyl mixed": (".bed", None, lambda c: (*_bedmethyl(c), " ".join(map(str, _modkit(c))))),
-    "bedmethyl encode": (".bed", None, lambda c: (*_bedmethyl(c), c.n, round(100 * c.m / c.n))),
+    "bedmethyl encode": (".bed", None, lambda c: (*_bedmethyl(c, "."), c.n, round(100 * c.m / c.n))),
     "cgmap": (".CGmap", None, lambda c: (c.chrom, _base(c), c.pos + 1, c.kind, c.bases[:2], _fraction(c), c.m, c.n)),
-    "scnmt": (".tsv", "chr\tpos\tmet_reads\tnonmet_reads\trate", lambda c: (c.chrom, c.pos + 1, c.m, c.u, 1)),
+    "scnmt": (
+        ".tsv",
+        "chr\tpos\tmet_reads\tnonmet_reads\trate",
+        lambda c: (c.chrom, c.pos + 1, c.m, c.u, round(c.m / c.n)),
+    ),
     "scnmt bare": (".tsv", None, lambda c: (c.chrom, c.pos + 1, c.m, c.u, round(c.m / c.n))),
     "premethyst": (".CG.cov", None, lambda c: (c.chrom, c.pos + 1, _percent(c), c.u, c.m)),
+    "premethyst whole": (".CG.cov", None, lambda c: (c.chrom, c.pos + 1, f"{100 * c.m / c.n:.4g}", c.u, c.m)),
+    "scnmt percent": (".tsv", None, lambda c: (c.chrom, c.pos + 1, c.m, c.u, round(100 * c.m / c.n))),
+    "scalemethyl": (".CG.cov", None, lambda c: (c.chrom, c.pos, round(c.m / c.n, 2), c.m, c.u)),
+    "dss": (".txt", "chr\tpos\tN\tX", lambda c: (c.chrom, c.pos + 1, c.n, c.m)),
+    "bedmethyl encode4": (
+        ".bed",
+        None,
+        lambda c: (*_bedmethyl(c, '"ENCSR1"'), c.n, round(100 * c.m / c.n), c.kind, c.kind, 10),
+    ),
 }
-LABELLED = ["report", "report ffs", "allc", "biscuit -e", "biscuit -e -c", "cgmap"]
+# ScaleMethyl's ALLC is told from others by the barcode that names it.
+SCALE_ALLC = {"scalemethyl allc": ("_AC+GT+TA.allc.tsv", None, lambda c: (c.chrom, c.pos, c.strand, "CG", c.m, c.n, 1))}
+LABELLED = ["report", "report ffs", "allc", "allc snp", "biscuit -e", "biscuit -e -c", "cgmap"]
 
 
 def random_calls(seed, n=200, contexts=("CGA", "CGT")):
@@ -100,7 +140,7 @@ def random_calls(seed, n=200, contexts=("CGA", "CGT")):
 
 
 def write_calls(stem, calls, layout="bismark", *, ending=None, gz=False):
-    usual, header, row = WRITERS[layout]
+    usual, header, row = (WRITERS | SCALE_ALLC)[layout]
     path = stem.with_name(stem.name + (ending or usual) + ".gz" * gz)
     lines = [header] * bool(header) + ["\t".join(map(str, row(call))) for call in calls]
     text = "".join(f"{line}\n" for line in lines).encode()

@@ -35,6 +35,7 @@ LAYOUTS = {
     "cgmap": (".CGmap", "chrom base pos kind pair fraction m n"),
     "scnmt": (".tsv", "chrom pos m u fraction"),
     "premethyst": (".CG.cov", "chrom pos percent u m"),
+    "scalemethyl": (".CG.cov", "chrom start fraction m u"),
 }
 
 

@@ -166,7 +166,7 @@ def windows(files="~/a.cov", **options):
         (lambda: windows("~/a.allc", fasta="~/other.fa"), "Only 0% of the sites"),
         (lambda: windows(context="any", modification="a", fasta="~/genome.fa"), "`fasta` has no effect"),
         (lambda: windows("~/cells.csv", file_context="CH"), "`file_context` has no effect"),
-        (lambda: windows(spike_in=["lambda", "pUC19"]), "one contig"),
+        (lambda: windows(spike_in=["lambda", ""]), "name of a contig"),
         (lambda: windows(exclude_chroms="chrX,chrY"), "Give a list"),
         (lambda: datasets.simulate_cell_types(batch_sd=2), "`batch_sd` has no effect"),
         (lambda: datasets.simulate_cell_types(marker_share=0, effect=2), "`effect` has no effect"),

@@ -89,6 +89,7 @@ def _shuffled(text):
         lambda text: text.replace("chr", ""),
         lambda text: text.replace("chr1", "1", 20),
         lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text,
         lambda text: "chr\tstart\tend\tpercent\tM\tU\n" + text,
         lambda text: "Plate 3, run 12 of 2024\n\ntrack type=bedGraph\n" + "# a remark\n" * 2000 + text,
@@ -115,13 +116,15 @@ def test_files_as_people_save_them(tmp_path, change):
         "chr1\t9",
         "chr1\t9\t9\t0\t-1\t2",
         "chr1\t9\t9\t0\t0.5\t2",
-        "chr1\t0\t0\t0\t1\t2",
-        "chr1\t9\t10\t0\t1\t2",
-        "chr1\t9\t9\t0\t1\t2\t9\t9",
-        "chr1\tx\t9\t0\t1\t2",
+        "chr1\t0\t0\t0\t0\t2",
+        "chr1\t9\t10\t0\t0\t2",
+        "chr1\t9\t9\t0\t0\t2\t9\t9",
+        "chr1\tx\t9\t0\t0\t2",
         "chr1\t9\t9\t0\t0\t2.000",
-        "\t9\t9\t0\t1\t2",
-        "\0\0\0",
+        "\t9\t9\t0\t0\t2",
+        "chr1\t9\t9\t100\t1\t2",
+        "chr1\t9\t9\t1\t1\t0",
+        "#N/A\t9\t9\t100\t1\t0",
     ],
 )
 def test_bad_row_is_named_by_its_line(tmp_path, row):
@@ -161,15 +164,20 @@ def test_bgzip_cut_between_blocks(tmp_path):
         ("chr1\t9\t9\t25\t3\t1\nchr1\t19\t19\t100\t0\t1\n", "column 6 holds the methylated"),
         ("chr1\t9\t9\t25\t4\t1\nchr1\t19\t19\t100\t1\t1\n", "column 5 holds the total"),
         ("chr1\t9\t10\t0\t1\nchr1\t19\t20\t1\t0\n", "line 2"),
-        ("1\t90\t0\t1\t0\n" * 40 + "1\t190\t1\t0\t100\n", "order of its counts is ambiguous"),
+        ("1\t90\t0\t1\t0\n" * 40 + "1\t190\t100\t0\t1\n", "ambiguous: it fits premethyst .* and scnmt"),
+        ("#N/A\t9\t9\t100\t1\t0\nchr1\t19\t19\t100\t1\t0\n", "line 1"),
+        ("chr1\t9\t9\t100\t1\t0\n\0\0\0", "corrupt"),
+        ("chr1\t9\t9\tCG\t1\t1\n", "no known format"),
+        ("c.9\tchr1\t9\tF\t4\t0.25\t0.75\n", "line 1"),
+        ("chr1\t9\t10\t.\t2\t+\t9\t10\t0,0,0\t2\t0.5\n", "line 1"),
+        ("chr1\t9\t10\tm,h,C\t1\t.\t9\t10\t255,0,0\t1 100.00 1 0 0 0 3 0 0\n", "duplex"),
         ("chr\tpos\tmet_reads\tnonmet_reads\trate\n1\t9\t1\t0\t1\nTotal\t9\t1\t0\t1\n", "rows of totals"),
         ("1\t9\t9\t100\t1\t0\nNA\t19\t19\t100\t1\t0\n", "'NA' for a chromosome"),
-        ("chr\tpos\tN\tX\n1\t7\t90\t1\t1\n2\t7\t95\t1\t0\n", "no counts"),
+        ("7\t90\t1\t1\n7\t95\t1\t0\n", "format='dss'"),
         ("chr1\t9\t+\tCGA\t3\t2\t1\n", "line 1"),
         ("chr1\t9\t10\t1.0\t1\t0.5\t2\n", "no known format"),
         ("chr1\tx\tx\t100\t1\t0\nchr1\t9\t9\t100\t1\t0\n", "line 1"),
         ("<html>Not found</html>\n", "holds no calls"),
-        ("chr1\t9\t9\t100\t1\t0\rchr1\t19\t19\t100\t1\t0\r", "line ends"),
         ("", "no calls"),
     ],
 )
@@ -233,7 +241,7 @@ def test_missing_values_of_biscuit(tmp_path):
 @pytest.mark.parametrize(("modification", "mc"), [("m", 5), ("h", 2), ("m+h", 7)])
 def test_modifications_count_coverage_once(tmp_path, motifs, modification, mc):
     rows = [
-        f"chr1\t4\t5\t{code}{motif}\t10\t+\t4\t5\t255,0,0\t10\t0\t{n}\t3\t{7 - n}\t0\t0\t0\t0\n"
+        f"chr1\t4\t5\t{code}{motif}\t10\t+\t4\t5\t255,0,0\t10\t{10 * n}\t{n}\t3\t{7 - n}\t0\t0\t0\t0\n"
         for motif in motifs
         for code, n in [("h", 2), ("m", 5)]
     ]

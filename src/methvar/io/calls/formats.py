@@ -1,28 +1,19 @@
-"""Recognise a file of per-site calls from its first lines, and say what its columns mean."""
+"""The layouts that files of calls have, and which of them could have written a file's first rows."""
 
-import csv
-import gzip
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
-
-import polars as pl
+from math import isnan
+from numbers import Integral
+from typing import TypeAlias
 
 from methvar._checks import listing
-from methvar.genome.contexts import overlap, pattern
+from methvar.io.tables.headers import HEADERS, name_key
+from methvar.io.tables.layout import MISSING
 
-_HEAD_LINES, _LONGEST_LINE = 30, 2**16
-_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
-REMARK = r'(?i)^[\s"]*(#|track\s|browser\s|[,;\s"]*$)'
+from .head import Head, NotCalls
 
-
-class NotCalls(ValueError):
-    """The file is readable text, but holds no calls with counts."""
+Columns: TypeAlias = Sequence[str | None] | Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -30,8 +21,8 @@ class Format:
     """A layout of calls.
 
     `columns` gives each column's role: ``chrom``, ``pos``, ``end``, ``strand`` (or the reference ``base``), the counts
-    ``m``, ``u`` and ``n`` (their sum), ``fraction`` or ``percent``, and the labels that `describe` turns into the
-    pattern of a context: ``kind``, ``bases`` and ``code``. Those that start with ``_`` are not used.
+    ``mc``, ``uc`` and ``cov`` (their sum), ``fraction`` or ``percent``, the unmethylated ``rest`` of that percent, and
+    the labels of a context: ``kind``, ``bases`` and ``code``. Those that start with ``_`` are not used.
     """
 
     name: str
@@ -41,296 +32,223 @@ class Format:
     widths: tuple[int, int] = (1, 1)
     """The least and greatest ``end - pos``."""
     pooled: bool = False
-    describe: Callable[..., int] | None = None
-    skip: int = 0
-    """Lines above the first row."""
-    separator: str | None = "\t"
-    """None for any run of blanks."""
-    quoted: bool = False
+    optional: int = 0
+    """The number of further columns, which are not used and may be blank."""
+    rounded: bool = False
+    """Whether the rate may be rounded to all or nothing."""
+    vocabulary: tuple[str, ...] = ()
+    """The only labels that ``bases`` may have, if the format fixes them."""
     nome: bool = False
-    """Whether the labels show that GpC sites were methylated in vitro."""
+    """Whether the labels are those of a caller's mode for NOMe-seq."""
     context: str | None = None
     """The context that a track line states."""
+    marked: bool = False
+    """Whether something besides the numbers, such as the file's name, speaks for this layout."""
 
     @property
     def roles(self) -> list[str]:
         """The columns' roles, in order."""
         return self.columns.split()
 
-
-def _observed(bases: str, offset: int = 0) -> int:
-    return pattern(bases.upper().replace("N", "X"), offset=offset)
-
-
-def _allc_offset(rows: list[list[str]]) -> int:
-    """Return the number of bases before the cytosine, which is an option of the tools that write ALLC."""
-    usual = int(len(rows[0][3]) == 4)
-    return next((at for at in (usual, 0, 1, 2) if all(row[3][at : at + 1].upper() == "C" for row in rows)), usual)
+    def __str__(self) -> str:
+        used = ", ".join(role for role in self.roles if role[0] != "_")
+        return f"{self.name} ({used}; {self.origin}-based{', strands pooled' * self.pooled})"
 
 
-def _classed_context(kind: str, bases: str) -> int:
-    """Combine a class, such as CHG or HCG, with the bases themselves, where the two agree."""
-    general = pattern(kind.upper(), offset=int(kind[0] in "HGhg"))
-    exact = pattern(bases.upper(), offset=2 if len(bases) == 5 else 0) & general
-    return exact if overlap(exact, general) else general
-
-
-def _motif_context(code: str) -> int:
-    _, motif, offset = code.split(",")
-    return pattern(motif.upper(), offset=int(offset))
-
-
-_COV = "chrom pos end _ m u"
-_REPORT = "chrom pos strand m u kind bases"
-_BEDMETHYL = "chrom pos end code _score strand _start _end _colour n _ m _u _other _deleted _failed _differ _none"
-_SCNMT = {"chr": "chrom", "chrom": "chrom", "pos": "pos", "met_reads": "m", "nonmet_reads": "u"}
-_SIX_COLUMNS = [
-    Format("bismark", _COV, 1, (0, 0)),
-    Format("bismark_zero", _COV, 0, (0, 2)),
-    Format("bismark_merged", _COV, 1, (1, 1), pooled=True),
-    Format("methyldackel", _COV, 0, (1, 3)),
-    Format("biscuit", _COV, 0, (1, 2)),
-]
 FORMATS = (
-    *(layout.name for layout in _SIX_COLUMNS),
-    *("bismark_report", "bismark_report_zero", "allc", "methylkit", "bedmethyl", "cgmap", "scnmt", "premethyst"),
+    *("bismark", "bismark_zero", "bismark_merged", "methyldackel", "biscuit", "bismark_report", "bismark_report_zero"),
+    *("allc", "methylkit", "bedmethyl", "cgmap", "scnmt", "premethyst", "scalemethyl", "dss"),
 )
+_BED9 = "chrom pos end {} _score strand _start _end _colour"
+_MODKIT_CODE = re.compile(r"[mhfcaC](,.+)?")
+_DUPLEX_CODE = re.compile(r"[^,]+,[^,]+,[ACGT]")
+_SCALE_BARCODE = re.compile(r"[ACGT]+\+[ACGT]+\+[ACGT]+")
+_FFS_COLUMNS = 3  # what Bismark's --ffs adds, blank at the end of a contig
 
 
-@contextmanager
-def intact(path: Path) -> Iterator[None]:
-    """Turn a failure to decompress or decode into an error that names the file."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError):
-        raise
-    except (OSError, EOFError, zlib.error, UnicodeError, pl.exceptions.PolarsError) as error:
+def possible_formats(head: Head, stated: str | None = None) -> list[Format]:
+    """Return the layouts whose columns are of the kinds that the first row has. `stated` is the user's `format`."""
+    found = _by_header(head) or _by_shape(head, stated)
+    if not found:
+        raise NotCalls(f"{head.path}, line {head.skip + 1}: {_why_not(head.rows[0])}")
+    if stated is None:
+        return found
+    if not (named := [layout for layout in found if layout.name == stated]):
+        names = dict.fromkeys(layout.name for layout in found)
+        raise ValueError(f"{head.path} is not laid out as {stated!r}; it could be {listing(names)}.")
+    # A format that the user states needs no vocabulary to tell it from another.
+    return [replace(layout, vocabulary=()) for layout in named]
+
+
+def stated_columns(columns: Columns) -> str:
+    """Check the user's `columns`, and return them as `Format.columns`."""
+    if isinstance(columns, str):
+        columns = columns.replace(",", " ").split()
+    if isinstance(columns, Mapping):
+        by_place = {at: name for name, at in columns.items() if isinstance(at, Integral) and at >= 0}
+        if len(by_place) < len(columns):
+            raise ValueError(f"`columns` is {columns!r}. Give each name a position of its own, counted from 0.")
+        columns = [by_place.get(at) for at in range(max(by_place, default=0) + 1)]
+    synonyms, roles = _synonyms("calls"), []
+    for at, name in enumerate(columns):
+        key = name_key("" if name is None else str(name))
+        if key and key not in synonyms:
+            known = listing([names[0] for names in HEADERS["calls"].values()], 20)
+            raise ValueError(f"`columns` has {name!r}. Call each column one of {known}, or '_' to skip it.")
+        roles.append(synonyms.get(key, f"_{at}"))
+    counts, rates = {"mc", "uc", "cov"}.intersection(roles), {"fraction", "percent"}.intersection(roles)
+    has_counts = len(counts) >= 2 or (counts == {"cov"} and rates)
+    if not ({"chrom", "pos"} <= set(roles) and has_counts) or len(set(roles)) < len(roles) or len(rates) > 1:
         raise ValueError(
-            f"{path} is truncated or corrupt ({str(error).splitlines()[0]}). Copy or write it again, or leave it out."
-        ) from error
-
-
-def recognise(path: Path, name: str | None = None) -> Format | None:
-    """Return the layout of a file, or None if it has no rows. `name` is the format that the user states."""
-    lines = _head(path)
-    content = [at for at, line in enumerate(lines) if not re.match(REMARK, line)]
-    usual = lines[content[len(content) // 2]] if content else ""
-    skip = next((at for at in content if _is_row(lines[at], usual)), None)
-    if skip is None:
-        if not content or (len(content) == 1 and re.match(r'(?i)"?chr\w*\W+(pos|start|chr)', lines[content[0]])):
-            return None
-        raise NotCalls(
-            f"{path} holds no calls with counts: it begins {lines[content[0]][:80]!r}. Give calls as plain or gzipped "
-            "text, or a sample sheet with the column 'path'."
+            f"`columns` is {list(columns)}. It needs 'chrom', 'pos', and either two of 'mc', 'uc' and 'cov', or 'cov' "
+            "with one of 'fraction' and 'percent'; none may be repeated."
         )
-    separator = _separator(lines[skip])
-    rows = [_fields(lines[at], separator) for at in content if at >= skip]
-    if separator == " " or (len(rows[0]) == 10 and " " in rows[0][9]):
-        rows = [_fields(lines[at], None) for at in content if at >= skip]
-        separator = ""
-    rows = [row for row in rows if len(row) == len(rows[0])]
-    header = _fields(lines[skip - 1].lstrip("#").lower(), separator or None) if skip else []
-    track = next((line for line in lines[:skip] if line.lower().startswith("track")), "")
-    # R and pandas number the rows in a first column, which has no name.
-    numbered = len(list(filter(None, header))) == len(rows[0]) - 1 and 1 < len(rows) == len({row[0] for row in rows})
-    if numbered:
-        rows, header = [row[1:] for row in rows], list(filter(None, header))
-
-    options = _layouts(rows, header)
-    if not options:
-        raise NotCalls(f"{path}, line {skip + 1}: {_why_not(rows[0], lines[skip])}")
-    if name is None:
-        layout = _settle(path, options, rows, track)
-    elif (stated := next((option for option in options if option.name == name), None)) is None:
-        raise ValueError(f"{path} is not laid out as {name!r}; it could be {listing(o.name for o in options)}.")
-    else:
-        layout = stated
-    if layout.columns == _COV:
-        _check_count_order(path, rows)
-    stated_context = re.search(r"\b(CpG|CHG|CHH) (merged )?methylation", track)
-    wide = "end" in layout.roles and any(_width(row) > 1 for row in rows)
-    return replace(
-        layout,
-        columns="_row " * numbered + layout.columns,
-        skip=skip,
-        separator=separator or None,
-        quoted='"' in lines[skip],
-        pooled=layout.pooled or wide,
-        context=stated_context[1] if stated_context else None,
-    )
+    return " ".join(roles)
 
 
-def _head(path: Path) -> list[str]:
-    with intact(path), path.open("rb") as file:
-        magic = file.read(len(_BGZF_END))
-        if magic[:4] == _BGZF_END[:4] and magic[12:14] == b"BC":  # cut between its blocks, bgzip is still valid gzip
-            file.seek(-len(magic), 2)
-            if file.read() != _BGZF_END:
-                raise EOFError("the end mark of bgzip is missing")
-        if not magic and path.suffix == ".gz":
-            raise EOFError("it has 0 bytes")
-    lines, content = [], 0
-    opener = gzip.open if magic[:2] == _BGZF_END[:2] else open
-    with intact(path), opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="\n") as text:
-        while content < _HEAD_LINES and (line := text.readline(_LONGEST_LINE)):
-            lines.append(line)
-            content += not re.match(REMARK, line)
-    if any("\r" in line.strip() or "\0" in line for line in lines[:1]):
-        raise NotCalls(f"{path} is not UTF-8 text with Unix or Windows line ends. Save it so, plain or gzipped.")
-    return [line.rstrip("\r\n") for line in lines]
+def stated_formats(head: Head, columns: str) -> list[Format]:
+    """Return the layout of `stated_columns`, or two if its ``end`` leaves the origin open."""
+    roles = columns.split()
+    if (n_fields := len(head.values)) < len(roles):
+        raise NotCalls(
+            f"{head.path} has {n_fields} columns, and `columns` names {len(roles)}. Name no more than it has."
+        )
+    while roles[-1][0] == "_":
+        roles.pop()
+    layout = Format("columns", " ".join(roles), 1, (0, 0), optional=n_fields - len(roles))
+    if "end" not in roles:
+        return [layout]
+    width = head.values[roles.index("end"), 0] - head.values[roles.index("pos"), 0]
+    if width == 0:
+        return [layout]
+    from_zero, pooled = replace(layout, origin=0, widths=(1, 3)), replace(layout, widths=(1, 1), pooled=True)
+    return [from_zero, pooled] if width == 1 else [from_zero]
 
 
-def _fields(line: str, separator: str | None) -> list[str]:
-    line = line.strip().rstrip(",;")
-    fields = (
-        line.split(separator) if separator is None or '"' not in line else next(csv.reader([line], delimiter=separator))
-    )
-    return [field.strip(' "') for field in fields]
+def _synonyms(kind: str) -> dict[str, str]:
+    return {name_key(name): role for role, names in HEADERS[kind].items() for name in names}
 
 
-def _separator(line: str) -> str:
-    commas = "," if "," in line.split()[0] else " "  # bedMethyl has commas in later fields
-    return next((mark for mark in "\t;" if line.count(mark) > 1), commas)
+def _by_header(head: Head) -> list[Format]:
+    """Return the layouts whose columns the header names, in any order."""
+    if len(head.header) != len(head.rows[0]):
+        return []
+    for name, needed in [("scnmt", {"chrom", "pos", "mc", "uc"}), ("dss", {"chrom", "pos", "mc", "cov"})]:
+        synonyms = _synonyms(name)
+        roles = [synonyms.get(name_key(column), f"_{at}") for at, column in enumerate(head.header)]
+        if needed <= set(roles) and len(set(roles)) == len(roles):
+            return _on_either_scale(Format(name, " ".join(roles), 1, rounded=True))
+    return []
 
 
-def _words(line: str) -> list[str]:
-    return re.findall(r'[^\s;"]+' if ";" in line else r'[^\s,"]+', line)
+def _on_either_scale(layout: Format) -> list[Format]:
+    """Return a layout, and the same with its rate on the other scale. One file must keep to one of them."""
+    swapped = [{"fraction": "percent", "percent": "fraction"}.get(role, role) for role in layout.roles]
+    return list(dict.fromkeys([layout, replace(layout, columns=" ".join(swapped))]))
 
 
-def _marks(line: str) -> set[str]:
-    return set(line.strip()) & ({";"} if ";" in line else {"\t", ",", " "})
-
-
-def _is_row(line: str, usual: str) -> bool:
-    """Tell a row from a header or title. With tabs it may have any length, so that a damaged row is not passed over."""
-    numbers = [bool(_NUMBER.fullmatch(word)) for word in _words(line)[1:]]
-    alike = len(numbers) + 1 == len(_words(usual)) and _marks(line) == _marks(usual)
-    return sum(numbers) >= 2 and ("\t" in line.strip() or alike)
-
-
-def _number(field: str) -> float:
-    return float(field.replace(",", ".")) if _NUMBER.fullmatch(field) else float("nan")
-
-
-def _width(row: list[str]) -> float:
-    return _number(row[2]) - _number(row[1])
-
-
-def _is_percent(rows: list[list[str]], percent: int, part: int, *whole: int, scale: int = 1) -> bool:
-    """Tell whether, in every row, one column times `scale` is another as a percentage of the columns `whole`."""
-    totals = [sum(_number(row[at]) for at in whole) for row in rows]
-    return all(
-        abs(_number(row[percent]) * scale * total - 100 * _number(row[part])) <= total
-        for row, total in zip(rows, totals, strict=True)
-    )
-
-
-def _check_count_order(path: Path, rows: list[list[str]]) -> None:
-    """Refuse six columns whose rate shows that the last two are not the methylated and the unmethylated reads."""
-
-    def is_rate(*columns: int) -> bool:
-        return any(_is_percent(rows, 3, *columns, scale=scale) for scale in (1, 100))
-
-    if is_rate(4, 4, 5):
-        return
-    if is_rate(4, 5):
-        problem = "column 6 holds the total of reads"
-    elif is_rate(5, 4, 5) and len({row[3] for row in rows}) > 1:
-        problem = "column 6 holds the methylated reads"
-    elif is_rate(5, 4) and len({row[3] for row in rows}) > 1:
-        problem = "column 5 holds the total of reads"
-    else:
-        return
-    raise ValueError(f"{path}: {problem}. Convert it, so that columns 5 and 6 hold methylated and unmethylated reads.")
-
-
-def _layouts(rows: list[list[str]], header: list[str]) -> list[Format]:
-    """Return the formats that could have written these rows."""
-    first = rows[0]
-    # A letter per field: a number, a strand or text. A lone dot is a missing number, or both strands.
-    shape = "".join(
-        "n" if _NUMBER.fullmatch(field) else "s" if field in ("+", "-") else "." if field == "." else "t"
-        for field in first[1:]
-    )
+def _by_shape(head: Head, stated: str | None) -> list[Format]:
+    first = head.rows[0]
+    shape = "".join(map(_kind_of, first[1:], head.values[1:, 0]))
 
     def fits(expected: str) -> bool:
         return re.fullmatch(expected, shape) is not None
 
-    named = [_SCNMT.get(name, f"_{at}") for at, name in enumerate(header)]
-    if len(header) == len(first) and {"chrom", "pos", "m", "u"} <= set(named):
-        return [Format("scnmt", " ".join(named), 1)]
-    if fits("nstnnn?"):
-        columns = "chrom pos strand bases m n" + " _" * (len(first) - 6)
-        offset = _allc_offset(rows)
-        return [Format("allc", columns, 1, describe=partial(_observed, offset=offset), nome=offset > 0)]
-    if fits("nsnntt(ttt)?"):
-        report = Format("bismark_report", _REPORT + " _4 _5 _6" * (len(first) > 7), 1, describe=_classed_context)
-        return [report, replace(report, name="bismark_report_zero", origin=0)]
+    if fits("nstnn(n.*)?"):
+        return _allc(head)
+    if fits("nsnntt[t.]{0,3}"):
+        report = Format("bismark_report", "chrom pos strand mc uc kind bases", 1, optional=_FFS_COLUMNS)
+        # Nothing in the file shows --zero_based, so it is taken only on the user's word.
+        return [replace(report, name=stated, origin=0)] if stated == "bismark_report_zero" else [report]
     if fits("[nt]n[ts.]nnn") and first[3] in ("F", "R", "+", "-", "*", "."):
-        return [Format("methylkit", "_id chrom pos strand n percent _", 1)]
-    if fits("tntt[nt]nn") and first[1] in ("C", "G"):
-        return [Format("cgmap", "chrom base pos kind bases _ m n", 1, describe=_classed_context)]
-    if fits("nn..[s.]nn.n{9}"):
-        return [Format("bedmethyl", _BEDMETHYL, 0, describe=_motif_context if "," in first[3] else None)]
-    if fits("nn..[s.]nn.nn"):
-        return [Format("bedmethyl", "chrom pos end _name _score strand _start _end _colour n percent", 0, (1, 2))]
+        shares = "rest percent" if head.header[-2:] == ["freqt", "freqc"] else "percent rest"
+        return [Format("methylkit", f"_id chrom pos strand cov {shares}", 1)]
+    if fits("tntt[nt.]nn") and first[1] in ("C", "G"):
+        return [Format("cgmap", "chrom base pos kind bases fraction mc cov", 1)]
+    if fits("nn..[s.]nn.n[n.](n{7}|ttn)?"):
+        return [_bedmethyl(head)]
     if fits("nntttt[n.]nn?"):
-        columns = "chrom pos end base kind _ bases " + ("fraction n" if len(first) == 9 else "_percent m u")
-        return [Format("biscuit", columns, 0, describe=_classed_context, nome=first[4][0] in "HG")]
+        counts = "fraction cov" if len(first) == 9 else "percent mc uc"
+        return [Format("biscuit", f"chrom pos end base kind _ bases {counts}", 0, nome=first[4][0] in "HG")]
     if fits("nn[n.]nn?t") and first[-1].startswith("C:"):
-        columns = "chrom pos end " + ("fraction n _" if len(first) == 6 else "_percent m u _")
-        return [Format("biscuit", columns, 0, (1, 2), pooled=True)]
-    if fits("nn[nt.]nn"):
-        return [layout for layout in _SIX_COLUMNS if layout.widths[0] <= _width(first) <= layout.widths[1]]
-    if fits("nn[n.]n"):
-        spans = all(_width(row) in (1, 2) for row in rows[:5])
-        if spans and ("." in first[3] or not _is_percent(rows[:5], 2, 4, 3, 4)):
-            return [Format("biscuit", "chrom pos end fraction n", 0, (1, 2))]
-        scnmt, premethyst = Format("scnmt", "chrom pos m u _", 1), Format("premethyst", "chrom pos _ u m", 1)
-        # The rows of premethyst also pass for scNMT's with 0 or 100 reads, but not the other way round.
-        if _is_percent(rows, 2, 4, 3, 4):
-            return [premethyst, scnmt]
-        if _is_percent(rows, 4, 2, 2, 3) or all(_number(row[4]) <= 1 and _number(row[2]) % 1 == 0 for row in rows):
-            return [scnmt]
-    return []
+        counts = "fraction cov" if len(first) == 6 else "percent mc uc"
+        return [Format("biscuit", f"chrom pos end {counts} _", 0, (1, 2), pooled=True)]
+    if fits("nn[n.]nn") and not all(map(isnan, head.values[3])):
+        return _six_columns(head, stated)
+    if fits("n[n.][n.][n.]"):
+        is_cov = ".cov" in head.path.name.lower()
+        return [
+            Format("biscuit", "chrom pos end fraction cov", 0, (1, 2)),
+            Format("premethyst", "chrom pos percent uc mc", 1, marked=is_cov),
+            Format("scalemethyl", "chrom pos fraction mc uc", 0, marked=is_cov),
+            *_on_either_scale(Format("scnmt", "chrom pos mc uc fraction", 1, rounded=True)),
+        ]
+    # Without a header, DSS's N and X could as well be M and U.
+    return [Format("dss", "chrom pos cov mc", 1)] if fits("nnn") and stated == "dss" else []
 
 
-def _settle(path: Path, options: list[Format], rows: list[list[str]], track: str) -> Format:
-    """Choose among formats with the same columns."""
-    name = path.name.lower()
-    if options[0].name == "premethyst" and ".cov" not in name and not any(_number(row[4]) for row in rows):
+def _kind_of(field: str, value: float) -> str:
+    """Return ``n`` for a number, ``s`` for a strand, ``.`` for a missing value or both strands, and ``t`` for text."""
+    if not isnan(value):
+        return "n"
+    return "s" if field in ("+", "-") else "." if field == "." or field in MISSING else "t"
+
+
+def _allc(head: Head) -> list[Format]:
+    first, n_extra = head.rows[0], len(head.values) - 6
+    if n_extra > 1 and not (first[6:7] in (["0"], ["1"]) and first[4].isdigit()):
+        return []  # such as BSMAP's table, which has a ratio here
+    allc = Format("allc", "chrom pos strand bases mc cov" + " _" * (len(first) > 6), 1, optional=max(n_extra - 1, 0))
+    if len(first[3]) != 2 or first[6:] != ["1"] or head.header:
+        return [allc]
+    # ScaleMethyl labels rows CG or CH, where others give the bases. In a file of CpGs the two look alike.
+    is_marked = first[3] == "CH" or bool(_SCALE_BARCODE.search(head.path.name))
+    return [allc, replace(allc, name="scalemethyl", origin=0, vocabulary=("CG", "CH"), marked=is_marked)]
+
+
+def _bedmethyl(head: Head) -> Format:
+    first = head.rows[0]
+    if _DUPLEX_CODE.fullmatch(first[3]):
         raise ValueError(
-            f"{path} has no header, and its first rows are all unmethylated, so the order of its counts is ambiguous. "
-            "Pass `format='scnmt'` or `format='premethyst'`."
+            f"{head.path} is duplex output of `modkit pileup-hemi`: its rows count patterns on both strands, such as "
+            f"{first[3]!r}, and not methylated reads. Give the output of `modkit pileup`."
         )
-    if options[0].columns != _COV:
-        return options[0]
-    if _width(rows[0]) == 0:
-        choice = "bismark"
-    elif track or ".bedgraph" in name or _width(rows[0]) == 3:
-        choice = "methyldackel"
-    elif ".zero." in name or any(_width(row) == 2 for row in rows):
-        choice = "bismark_zero"
-    elif "merged_cpg_evidence" in name:
-        choice = "bismark_merged"
-    elif name.removesuffix(".gz").endswith(".bed"):
-        choice = "biscuit"
-    else:
-        raise ValueError(
-            f"{path} has ambiguous coordinates: end is start + 1, which is one cytosine counted from 0 or a pooled CpG "
-            "counted from 1. Pass `format='bismark_zero'` (or 'methyldackel', 'biscuit') for the first, and "
-            "`format='bismark_merged'` for the second."
-        )
-    return next(option for option in options if option.name == choice)
+    if len(first) == 18:
+        return Format("bedmethyl", _BED9.format("code") + " cov percent mc _u _other _deleted _failed _differ _none", 0)
+    name = "code" if _MODKIT_CODE.fullmatch(first[3]) else "_name"
+    genotypes = " bases _sample _quality" * (len(first) == 14)
+    return Format("bedmethyl", f"{_BED9.format(name)} cov percent{genotypes}", 0, (1, 2))
 
 
-def _why_not(row: list[str], line: str) -> str:
+def _six_columns(head: Head, stated: str | None) -> list[Format]:
+    columns, name = "chrom pos end percent mc uc", head.path.name.lower()
+    is_bedgraph = bool(head.track) or ".bedgraph" in name
+    is_zero = not is_bedgraph and ".zero." in name
+    layouts = [
+        Format("bismark", columns, 1, (0, 0)),
+        Format("bismark_zero", columns, 0, (0, 2), marked=is_zero),
+        Format("methyldackel", columns, 0, (1, 3), marked=is_bedgraph),
+        Format("biscuit", columns, 0, (1, 2), marked=name.removesuffix(".gz").endswith(".bed")),
+        Format("bismark_merged", columns, 1, pooled=True, marked="merged_cpg_evidence" in name and not is_zero),
+    ]
+    width = head.values[2, 0] - head.values[1, 0]
+    if width == 0:  # only the NOMe file of --zero_based is counted from 0, and that is taken on the user's word
+        layouts = [replace(layouts[stated == "bismark_zero"], widths=(0, 0))]
+    fitting = [layout for layout in layouts if layout.widths[0] <= width <= layout.widths[1]]
+    in_track = re.search(r"\b(CpG|CHG|CHH) (merged )?methylation", head.track)
+    context = in_track[1] if in_track else None
+    return [scaled for layout in fitting for scaled in _on_either_scale(replace(layout, context=context))]
+
+
+def _why_not(row: list[str]) -> str:
+    shown = repr(" ".join(row)[:80])
     if len(row) <= 4:
         return (
-            f"{line[:80]!r} has no counts of methylated and unmethylated reads. Use Bismark's .cov file rather than "
-            "its bedGraph, MethylDackel without --fraction, --counts or --logit, or scNMT tables with 'met_reads'."
+            f"{shown} has no counts of methylated and unmethylated reads, or no header that names them. Use Bismark's "
+            ".cov file rather than its bedGraph, MethylDackel without --fraction, --counts or --logit, or scNMT tables "
+            "with 'met_reads'. If these are counts, pass `format='dss'` or name them with `columns=`."
         )
     return (
-        f"{line[:80]!r} is in no known format of calls with counts ({listing(FORMATS, 20)}). "
-        "Give one cell per file, as its caller wrote it."
+        f"{shown} is in no known format of calls with counts ({listing(FORMATS, 20)}). "
+        "Give one cell per file, as its caller wrote it, or name its columns with `columns=`."
     )

@@ -1,7 +1,7 @@
 """One file's rows, each with its context. The manual's page on formats gives the steps and their reasons."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -10,25 +10,24 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from methvar.genome.chromosomes import chrom_key, chrom_name
+from methvar.genome.chromosomes import check_shared_chroms, chrom_key, chrom_name
 from methvar.genome.contexts import ANY, NOT_AFTER_G, context_name, context_pattern, overlap, within
 from methvar.genome.sites import Sites, Unit, votes
 from methvar.io.tables.layout import NOT_CHROMS
 from methvar.io.tables.text import category
 
 from .cells import CallFile
+from .contexts import check_like_cpg, describer, shows_enzyme
 from .formats import Format
-from .genome import PATTERNS, UNKNOWN, mapped_genome
+from .genome import PATTERNS, UNKNOWN, MappedGenome, mapped_genome
 from .rows import LABELS
 
 CG = context_pattern("CG")
-_NOME_IN_NAME = re.compile(r"(?i)(?<![a-z])nome")
-_MINUS_STRAND = ["-", "R", "G"]  # methylKit writes R, and CGmap and BISCUIT the reference base
+_NOME_IN_NAME = re.compile(r"(?i)(?<![a-z])(sc)?nome(seq)?(?![a-z])")
+# methylKit writes F and R, and CGmap and BISCUIT the reference base.
+_PLUS_STRAND, _MINUS_STRAND = ["+", "F", "C"], ["-", "R", "G"]
 _MOSTLY_CG = 0.9  # a file of CpG calls has some sites that are no CpG in the reference
-_LEAST_SITES, _SAMPLE_SITES = 1000, 20_000  # too few to judge a file by, and plenty
-# Even in CpG islands, under 40% of gaps are so short; between the cytosines of one strand, 60% are.
-_SHORT_GAP, _MOST_SHORT_GAPS = 5, 0.5
-_MIXED_RATE = 0.2  # most cytosines are outside CpGs, and hardly methylated
+_CHECKED_SITES = 5000  # plenty to judge an origin by
 
 
 class _Labels(NamedTuple):
@@ -89,11 +88,16 @@ class ParsedFile:
         return [int(np.count_nonzero(keep)), *(int((values * keep).sum()) for values in counts)]
 
     def spike_in(self) -> Sites:
-        """Return the sites on the unmethylated control, but for those that a GpC methyltransferase reaches."""
+        """Return the sites on the spike-in contigs, but for those that a GpC methyltransferase reaches."""
         if self.is_control is None or self.context == "GpC":
             return Sites.join([])
         native = self.labels.rows(ANY, native=self.nome)
         return self._sites(self.is_control if native is None else self.is_control & native, self.pos)
+
+    def describe(self) -> str:
+        """Say how the file was read."""
+        drops_sites = self.nome and any(found and not overlap(found, NOT_AFTER_G) for found in self.labels.patterns)
+        return f"{self.layout}, context {self.context}{', NOMe' if drops_sites else ''}"
 
     def _selected(self, name: str) -> np.ndarray | None:
         """Tell which rows are the cell's own and of a context; None stands for all."""
@@ -113,36 +117,39 @@ class ParsedFile:
 
 
 def parse_file(
-    file: CallFile, layout: Format, rows: pl.DataFrame, asked: tuple[str, ...], fasta: Path | None, spike_in: str | None
+    file: CallFile,
+    layout: Format,
+    rows: pl.DataFrame,
+    asked: tuple[str, ...],
+    fasta: Path | None,
+    spike_ins: Sequence[str],
 ) -> ParsedFile:
     """Settle what each of a file's `rows` is, given the contexts that were `asked` for."""
     path = file.path
     chroms, chrom_codes = _chromosomes(rows.drop_in_place("chrom"), path)
     pos, mc, cov = (rows[name].to_numpy() for name in ("pos", "mc", "cov"))
     minus = rows["strand"].is_in(_MINUS_STRAND).to_numpy() if "strand" in rows else None
-    genome = mapped_genome(fasta) if fasta and len(rows) else None
+    if genome := mapped_genome(fasta) if fasta and len(rows) else None:
+        _check_origin(genome, path, layout, rows, chroms, chrom_codes)
     stated = file.context or layout.context
-    nome = layout.nome or bool(_NOME_IN_NAME.search(path.name))
 
-    if layout.describe:
-        labels, guess = _labels_from_columns(rows, layout.describe), "any"
-        if genome:  # the labels stand, but a wrong genome or coordinate convention is refused
-            sample = slice(None, None, len(rows) // _SAMPLE_SITES + 1)
-            genome.label(path, chroms, chrom_codes[sample], pos[sample])
+    if labels := _labels_from_columns(rows):
+        guess = "any"
     elif genome:
-        codes, minus_in_genome = genome.label(path, chroms, chrom_codes, pos)
+        codes, minus_in_genome = genome.label(chroms, chrom_codes, pos)
         labels = _Labels(PATTERNS, codes)
         guess = "CG" if not stated and _is_mostly_cg(codes) else "any"
         minus = minus_in_genome if minus is None else minus
-        nome |= "GpC" in asked  # nothing else would show it in a file without labels
     else:
         labels, guess = _Labels([ANY], None), "any" if asked == ("any",) else "CG"
         if not stated and guess == "CG":
-            _check_like_cpg(path, pos, mc, cov)
+            check_like_cpg(path, chrom_codes, pos, mc, cov)
 
     context = context_name(stated or guess)
     labels = _narrowed(labels, context)
-    is_control = _on_contig(spike_in, chroms, chrom_codes)
+    nome = layout.nome or "GpC" in asked or bool(_NOME_IN_NAME.search(path.name))
+    nome = nome or (labels.codes is not None and shows_enzyme(labels.patterns, labels.codes, mc, cov))
+    is_control = _on_contigs(spike_ins, chroms, chrom_codes)
     return ParsedFile(path, layout, chroms, chrom_codes, pos, mc, cov, minus, labels, context, nome, is_control)
 
 
@@ -155,12 +162,30 @@ def _chromosomes(column: pl.Series, path: Path) -> tuple[list[str], np.ndarray]:
     return list(map(chrom_name, names)), np.repeat(codes.astype(np.min_scalar_type(len(names))), lengths.to_numpy())
 
 
-def _labels_from_columns(rows: pl.DataFrame, describe: Callable[..., int]) -> _Labels:
-    """Describe each combination of values in the one or two columns of labels."""
-    values, codes = zip(*(_factorised(rows[role]) for role in LABELS if role in rows), strict=True)
-    patterns = [describe(*labels) for labels in product(*values)]
-    combined = codes[0] if len(codes) == 1 else codes[0] * len(values[1]) + codes[1]
+def _labels_from_columns(rows: pl.DataFrame) -> _Labels | None:
+    """Describe each combination of values in the one or two columns of labels; None if they give no context."""
+    columns = {role: _factorised(rows[role]) for role in LABELS if role in rows}
+    values = {role: distinct for role, (distinct, _) in columns.items()}
+    if (describe := describer(values)) is None:
+        return None
+    patterns = [describe(*labels) for labels in product(*values.values())]
+    (_, combined), *others = columns.values()
+    for distinct, codes in others:
+        combined = combined * len(distinct) + codes
     return _Labels(patterns, combined.astype(np.min_scalar_type(len(patterns))))
+
+
+def _check_origin(
+    genome: MappedGenome, path: Path, layout: Format, rows: pl.DataFrame, chroms: list[str], codes: np.ndarray
+) -> None:
+    check_shared_chroms(chroms, genome.chroms, names=(str(path), str(genome.path)))
+    step = len(rows) // _CHECKED_SITES + 1
+    sample = rows.gather_every(step)
+    strand = np.full(len(sample), int(layout.pooled))
+    if "strand" in sample and not layout.pooled:
+        plus, minus = (sample["strand"].is_in(marks).to_numpy() for marks in (_PLUS_STRAND, _MINUS_STRAND))
+        strand = plus.astype(int) - minus
+    genome.check_origin(f"{path}, read as {layout},", chroms, codes[::step], sample["pos"].to_numpy(), strand)
 
 
 def _is_mostly_cg(codes: np.ndarray) -> bool:
@@ -176,22 +201,11 @@ def _narrowed(labels: _Labels, context: str) -> _Labels:
     return _Labels([found & whole if at in used else 0 for at, found in enumerate(labels.patterns)], labels.codes)
 
 
-def _on_contig(contig: str | None, chroms: list[str], codes: np.ndarray) -> np.ndarray | None:
-    """Tell which rows lie on a contig; None if none does."""
-    matches = [contig is not None and chrom_key(name) == chrom_key(contig) for name in chroms]
+def _on_contigs(contigs: Sequence[str], chroms: list[str], codes: np.ndarray) -> np.ndarray | None:
+    """Tell which rows lie on some contigs; None if none does."""
+    keys = set(map(chrom_key, contigs))
+    matches = [chrom_key(name) in keys for name in chroms] if keys else []
     return np.array(matches)[codes] if any(matches) else None
-
-
-def _check_like_cpg(path: Path, pos: np.ndarray, mc: np.ndarray, cov: np.ndarray) -> None:
-    """Refuse a file with all cytosines, to which Bismark's ``--CX`` gives the same name as to one with CpGs."""
-    gaps = np.diff(np.sort(pos[:_SAMPLE_SITES]))
-    gaps = gaps[gaps > 1]  # not the two strands of a CpG
-    is_dense = len(gaps) >= _LEAST_SITES and np.mean(gaps <= _SHORT_GAP) > _MOST_SHORT_GAPS
-    if is_dense and (rate := mc.sum() / cov.sum()) < _MIXED_RATE:
-        raise ValueError(
-            f"{path} seems to mix contexts, as after Bismark's --CX: its sites are closer together than CpGs, and only "
-            f"{rate:.0%} methylated. Pass `fasta=` to look the contexts up, or `file_context=` if it holds only one."
-        )
 
 
 def _factorised(column: pl.Series) -> tuple[list[str], np.ndarray]:

@@ -66,7 +66,7 @@ def _read_counts(inputs: Inputs, options: Reading) -> AnnData:
         return io.read_mcds(path, regions=options.mod, context=options.context or "CG")
     if inputs.kind == "matrix":
         return io.read_methscan(path, context=options.context or "CG")
-    names: dict[str, Any] = dict(zip(("feature", "cell", "mc", "cov"), options.columns or (), strict=False))
+    names: dict[str, Any] = dict(zip(("feature", "cell", "mc", "cov"), options.columns, strict=False))
     return io.read_table(path, **names, context=options.context)
 
 
@@ -82,7 +82,8 @@ def _read_stored(path: Path) -> Any:
 def _read_calls(inputs: Inputs, options: Reading, results: Staged) -> Any:
     files, regions, work, reader = inputs.source, inputs.regions, results.work.folder, inputs.reader
     counting: dict[str, Any] = {"context": options.context or "CG", "unit": options.unit or "sites"}
-    parsing = {name: getattr(reader, name) for name in ("format", "pool_strands", "fasta")}
+    parsing = {name: getattr(reader, name) for name in ("format", "zero_based", "spike_in", "pool_strands", "fasta")}
+    parsing["columns"] = options.columns or None
     placing = {name: getattr(options, name) for name in ("window", "step", "blacklist", "exclude_chroms")}
     key = _key(inputs.fingerprints, reader, file_state(parsing["fasta"]))
     if STORE in by_products(inputs, options):

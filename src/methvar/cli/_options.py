@@ -24,6 +24,10 @@ class Reading:
     """The distance between the starts of windows."""
     format: str | None = None
     """The format of the calls, where a file does not settle it."""
+    zero_based: Annotated[bool | None, Parameter(negative="--one-based")] = None
+    """Whether the positions of calls count from 0 or from 1, where a file does not settle it."""
+    spike_in: Names = ()
+    """Contigs of controls, such as lambda and pUC19, which are no part of a cell."""
     context: str | None = None
     """CG (the default), CH, CHG, CHH or GpC."""
     unit: Literal["sites", "reads"] | None = None
@@ -38,8 +42,10 @@ class Reading:
     """The genome. It checks the contexts of calls, and adds CpG density."""
     gtf: Path | None = None
     """Genes, to name each feature's nearest."""
-    columns: Annotated[tuple[str, str, str, str] | None, Parameter(show_default=False)] = None
-    """A long table's columns of features, cells, methylated counts and total counts, unless it has scMET's layout."""
+    columns: Names = ()
+    """For calls in another layout, what each column holds: chrom, pos, end, strand, context, mc, uc, cov, fraction,
+    percent, or _ to skip it. For a long table, the names of its columns of features, cells, methylated counts and
+    total counts, unless it has scMET's layout."""
     cells: Path | None = None
     """A table of annotations, with the cells' names in its first column."""
     mod: str | None = None

@@ -1,6 +1,7 @@
 """``methvar run`` and ``methvar demo``. Libraries load inside them, so that help is instant."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from methvar import datasets
@@ -38,6 +39,8 @@ def run(
     from ._load import KEPT, REGIONS, STORE, by_products, load
     from ._output import results_folder
 
+    if not inputs and len(reading.columns) == 5:  # a long table's four names, and then the table
+        inputs, reading = (Path(reading.columns[-1]),), replace(reading, columns=reading.columns[:-1])
     if not inputs:
         raise ValueError("Name the input: files of calls, a folder, a sample sheet, a long table or an h5ad.")
     steps.check(analysis)

@@ -41,7 +41,8 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
     ``obs["global_rate"]``, ``obs["global_CG"]``, ``obs["global_CH"]`` and so on
         Its methylation in the features' context, and in each context that has totals.
     ``obs["failed_conversion"]``
-        Its methylation on the spike-in contig or, without one, at CCC. Absent if neither is known.
+        Its methylation on the spike-in contig (of several, the least methylated) or, without one, at CCC. Absent if
+        neither is known.
     ``var["n_cells"]``, ``var["mean_cov"]``, ``var["mean_rate"]``
         The cells that cover a feature, and the means of ``cov`` and ``mc / cov`` over them. As in
         :func:`methvar.pp.filter`, an entry counts if it reaches the recorded `min_cov`.
@@ -58,13 +59,13 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
     sums = margins(get_counts(adata, min_cov=1))
     own = context(adata) if "context" in adata.var else "CG"
     rates = _whole_file_rates(adata)
-    control = next((name for name in ("spike_in", "CCC") if name in rates and not np.isnan(rates[name]).all()), None)
+    control = _conversion_control(rates)
     obs = {
         "n_sites": _sites(adata, own, sums.cell_cov),
         "n_features": sums.cell_features,
         "total_cov": sums.cell_cov,
         "global_rate": rates.get(own or "", _ratio(sums.cell_mc, sums.cell_cov)),
-        **{f"global_{name}": rate for name, rate in rates.items() if name != "spike_in"},
+        **{f"global_{name}": rate for name, rate in rates.items() if not name.startswith("spike_in")},
         "failed_conversion": rates[control] if control else None,
     }
     if own:
@@ -83,6 +84,13 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
     }
     summary = {"context": own, "conversion_control": control}
     return store(data, mod, Result("qc", "qc", {}, summary=summary, obs=obs, var=var), copy=copy)
+
+
+def _conversion_control(rates: dict[str, np.ndarray]) -> str | None:
+    """Name the totals that measure conversion. Of several spike-ins, the others may have been methylated in vitro."""
+    known = {name: np.nanmean(rate) for name, rate in rates.items() if not np.isnan(rate).all()}
+    spike_ins = [name for name in known if name.startswith("spike_in")]
+    return min(spike_ins, key=known.__getitem__, default="CCC" if "CCC" in known else None)
 
 
 def _ratio(mc: np.ndarray, cov: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from methvar._parallel import thread_count
 from methvar._paths import StrPath, as_path
 from methvar.genome.sites import Unit
 from methvar.io.calls.cells import Files, resolve_cells
+from methvar.io.calls.formats import Columns
 from methvar.io.calls.reader import make_reader
 from methvar.io.calls.resume import ROWS_FOLDER, file_state, undamaged
 from methvar.io.commit import is_vacant
@@ -33,6 +34,8 @@ def read_calls(
     window: int | Sequence[int] | None = None,
     step: int | None = None,
     format: str | None = None,
+    columns: Columns | None = None,
+    zero_based: bool | None = None,
     context: str | Sequence[str] = "CG",
     unit: Unit = "sites",
     modification: str = "m",
@@ -42,7 +45,7 @@ def read_calls(
     chrom_sizes: StrPath | Mapping[str, int] | None = None,
     fasta: StrPath | None = None,
     file_context: str | None = None,
-    spike_in: str | None = None,
+    spike_in: str | Sequence[str] | None = None,
     out: StrPath | None = None,
     n_jobs: int | None = None,
 ) -> Data:
@@ -64,6 +67,11 @@ def read_calls(
         not overlap.
     format
         The files' format, needed only where a file does not settle it.
+    columns
+        Any other layout: a name for each column in order, as in ``["chrom", "pos", "_", "mc", "cov"]``, or a mapping
+        from names to positions counted from 0. See :doc:`/formats`.
+    zero_based
+        Whether positions count from 0. By default, as the format has it, and from 1 with `columns`.
     context
         ``"CG"``, ``"CH"``, ``"CHG"``, ``"CHH"``, NOMe's ``"GpC"``, IUPAC letters such as ``"CA"``, ``"any"``, or a list
         of these.
@@ -87,7 +95,8 @@ def read_calls(
     file_context
         The context that the files hold, where their names do not say. Unlabelled files are otherwise taken as CG.
     spike_in
-        The contig of an unmethylated control, such as ``"lambda"``. It is counted apart from everything else.
+        The contig of an unmethylated control, such as ``"lambda"``, or a list of contigs that may include methylated
+        ones. They are counted apart from everything else.
     out
         Write to this zarr store and return lazy layers. After a failure, the same call resumes.
     {n_jobs}
@@ -103,9 +112,9 @@ def read_calls(
     ``obs["n_sites_CG"]``, ``obs["mc_CG"]``, ``obs["cov_CG"]``
         Totals over the whole file, for each context asked for and, where files label them, for CG, CH and CCC.
     ``obs["mc_spike_in"]``, ``obs["cov_spike_in"]``
-        Totals on the contig `spike_in`.
+        Totals on the contig `spike_in`. With several, each has its own: ``obs["mc_spike_in_lambda"]`` and so on.
     ``uns["read_calls"]``
-        The options.
+        The options, and in ``"layouts"`` how the files were read.
 
     Examples
     --------
@@ -127,15 +136,16 @@ def read_calls(
         "fasta": fasta,
         "spike_in": spike_in,
     }
-    reader = make_reader(context=context, **parsing)
+    reader = make_reader(context=context, columns=columns, zero_based=zero_based, **parsing)
+    parsing |= {name: getattr(reader, name) for name in ("columns", "zero_based", "spike_in")}
     source: CellSource
     if isinstance(files, str | PathLike) and (is_site_store(files) or _is_being_imported(as_path(files))):
         source = store_source(files, reader, file_context)
         parsing |= {name: source.store.options[name] for name in ("modification", "pool_strands", "spike_in")}
     else:
-        cells, obs = resolve_cells(files, file_context=file_context)
+        cells, obs = resolve_cells(files, file_context=file_context, layout=reader.stated)
         reader.check(cells)
-        source = FileSource(cells, obs, reader.contexts, unit, repr(reader), reader.read)
+        source = FileSource(cells, obs, reader.contexts, unit, repr(reader), reader.among(cells))
     features = plan_features(
         regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
     )

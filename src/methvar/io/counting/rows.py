@@ -6,7 +6,7 @@ The shape, type and density of a result are known only after the last cell, so r
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, product
 from typing import Any, NamedTuple
@@ -58,9 +58,8 @@ class RowCounter:
             piece = {"lengths": lengths, "largest": largest, "filled": filled, "bytes": len(payloads[-1])}
             pieces.append(piece | _packed_numbers(segments.values()))
         chroms = list(dict.fromkeys(chrom for sites in found.sites.values() for chrom in sites.chroms))
-        return b"".join(
-            [json.dumps({"totals": found.totals, "chroms": chroms, "pieces": pieces}).encode(), b"\n", *payloads]
-        )
+        header = {"totals": found.totals, "layouts": found.layouts, "chroms": chroms, "pieces": pieces}
+        return b"".join([json.dumps(header).encode(), b"\n", *payloads])
 
 
 def _packed_numbers(segments: Iterable[Segment]) -> dict[str, str]:
@@ -148,6 +147,8 @@ class Survey:
     seen: int = 0
     chroms: dict[str, str] = field(default_factory=dict)
     """The first spelling of each chromosome, by its key."""
+    layouts: set[str] = field(default_factory=set)
+    """The ways in which files were read."""
 
     def __post_init__(self) -> None:
         plan = self.features.plan
@@ -167,6 +168,7 @@ class Survey:
         for name, total in header["totals"].items():
             self._totals[name][self.seen] = total
         self.seen += 1
+        self.layouts.update(header.get("layouts", ()))
         keys = {chrom_key(name): name for name in header["chroms"]}
         self.chroms = keys | self.chroms
         for at, ((name, _), piece) in enumerate(zip(self._pairs, header["pieces"], strict=True)):
@@ -188,6 +190,8 @@ class Survey:
     def finish(self) -> tuple[pd.DataFrame, list[Modality]]:
         """Refuse a result that is empty by mistake, report doubtful cells, and return ``obs`` and the modalities."""
         cells = self.source.cells
+        for layout in sorted(self.layouts):
+            logger.info("Calls were read as %s.", layout)
         for context in self.source.contexts:
             empty = self._totals[f"n_sites_{context}"] == 0
             if empty.all():
@@ -202,13 +206,19 @@ class Survey:
         for name, strangers in self._strangers.items():
             if strangers:
                 warn(f"No chromosome is shared between {self.features.sources[name]} and {listing(_paths(strangers))}.")
-        if "cov_spike_in" in self._totals and not self._totals["cov_spike_in"].any():
+        if absent := [name for name, n in self._totals.items() if name.startswith("cov_spike_in") and not n.any()]:
             warn(
-                f"No cell has a call on the `spike_in` contig. They have calls on {listing(self.chroms.values(), 30)}."
+                f"No cell has a call on a `spike_in` contig: {listing(absent)} is 0 throughout. They have calls on "
+                f"{listing(self.chroms.values(), 30)}."
             )
         warn_of_unknown_exclusions(self.features.plan.excluded, [*self.chroms.values(), *self.features.chroms])
         totals = {name: v if np.isnan(v).any() else v.astype(np.int64) for name, v in self._totals.items()}
         return beside(self.source.obs, totals), list(self._modalities())
+
+    def noted(self, uns: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the reader's record with the layouts that were found."""
+        layouts = {"layouts": sorted(self.layouts)} if self.layouts else {}
+        return {key: entry | layouts for key, entry in uns.items()}
 
     def _check_chromosomes(self) -> None:
         plan, calls = self.features.plan, f"the calls in {listing(_paths(self._with_calls), 2)}"

@@ -32,7 +32,7 @@ def count_in_memory(source: CellSource, features: FeatureSets, uns: Mapping[str,
             return map(spool.read, sizes)
 
         layers = [modality.matrix.assemble(replay(), len(obs)) for modality in modalities]
-    return build(obs, modalities, layers, source.unit, uns)
+    return build(obs, modalities, layers, source.unit, survey.noted(uns))
 
 
 def build(

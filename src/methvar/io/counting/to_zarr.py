@@ -85,7 +85,7 @@ def _write_store(
             _check_space(parts, len(source.cells), work.folder)
     obs, found = survey.finish()
 
-    empty = build(obs, found, [{} for _ in found], source.unit, uns)
+    empty = build(obs, found, [{} for _ in found], source.unit, survey.noted(uns))
     write_object(empty, store := work.staging / "store")
     groups = modality_groups(zarr.open_group(store, mode="r+", use_consolidated=False))
     (key,) = uns

@@ -35,10 +35,12 @@ def is_prepare_folder(path: object) -> bool:
 class PrepareFolder:
     """One sparse matrix of positions x cells per chromosome, with 1 for methylated and -1 for unmethylated."""
 
+    layouts = ("the output of methscan prepare",)
+
     def __init__(self, folder: Path, reader: Reader) -> None:
         if len(reader.contexts) > 1:
             raise ValueError(f"{folder} is a MethSCAn folder, which keeps no contexts. Give one `context`.")
-        parsing = ("format", "modification", "pool_strands", "fasta", "spike_in")
+        parsing = ("format", "modification", "pool_strands", "fasta", "spike_in", "columns", "zero_based")
         reason = "on a MethSCAn folder, whose calls are already parsed"
         check_unused(make_reader, reason, **{name: getattr(reader, name) for name in parsing})
         folder = as_path(folder)

@@ -73,6 +73,8 @@ class SiteStore:
     obs: pd.DataFrame
     """The sample sheet's annotations, indexed by cell name."""
     parts: list[Part]
+    layouts: list[str] = field(default_factory=list)
+    """The ways in which the files were read."""
     _verified: set[str] = field(default_factory=set)
 
     @property
@@ -136,7 +138,7 @@ class SiteStore:
         firsts = sorted(by_first)
         for first, end in zip(firsts, [*firsts[1:], len(self.cells)], strict=True):
             parts = {name: [part for part in by_first[first] if part.context == name] for name in contexts}
-            yield _Batch(self.path, first, self.cells[first:end], parts, self.options["unit"])
+            yield _Batch(self.path, first, self.cells[first:end], parts, self.options["unit"], self.layouts)
 
     def save(self, folder: Path) -> None:
         """Stage the manifest, which is what adds files to a store."""
@@ -146,6 +148,7 @@ class SiteStore:
             "cells": [cell._asdict() for cell in self.cells],
             "obs": json.loads(obs),
             "parts": [part._asdict() for part in self.parts],
+            "layouts": self.layouts,
         }
         manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "crc32": _checksum(content), **content}
         (folder / MANIFEST).write_text(json.dumps(manifest))
@@ -190,7 +193,7 @@ def open_store(store: StrPath) -> SiteStore:
     obs = pd.DataFrame(index=pd.Index([cell.name for cell in cells]))
     if content["obs"]["schema"]["fields"]:
         obs = pd.read_json(StringIO(json.dumps(content["obs"])), orient="table", precise_float=True).set_axis(obs.index)
-    return SiteStore(path, content["options"], cells, obs, parts)
+    return SiteStore(path, content["options"], cells, obs, parts, content.get("layouts", []))
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
@@ -231,6 +234,7 @@ class _Batch(NamedTuple):
     cells: list[StoredCell]
     parts: dict[str, list[Part]]
     unit: Unit
+    layouts: list[str]
 
 
 def _map_batch(function: Callable[[CellSites], R], unit: Unit, batch: _Batch) -> list[R]:
@@ -244,7 +248,7 @@ def _batch_sites(batch: _Batch, unit: Unit) -> Iterator[CellSites]:
         if unit != batch.unit:
             for name in sites:
                 totals |= site_totals(name, sites[name], unit)
-        yield CellSites(sites, totals)
+        yield CellSites(sites, totals, batch.layouts)
 
 
 def _context_sites(batch: _Batch, parts: list[Part]) -> Iterator[Sites]:

@@ -88,7 +88,7 @@ def test_gene_bodies_and_promoters_follow_the_strand(tmp_path):
     [
         (GTF, {}, "kind='promoters'"),
         (BED, {"kind": "promoters"}, "Give a GTF file"),
-        ("chr1\t.\tgene\t1\t9\t.\t+\t.\tID=gene:A\n", {"kind": "promoters"}, "line 1: there is no gene_id"),
+        ("chr1\t.\tgene\t1\t9\t.\t+\t.\t.\n", {"kind": "promoters"}, "names no genes"),
         (GTF + "chr2\t.\tgene\t11", {"kind": "promoters"}, "line 7: 'end' is empty"),
     ],
     ids=range(4),

@@ -88,7 +88,7 @@ def test_bad_lists_are_refused_before_reading(paths):
     with pytest.raises(ValueError, match=r"listed twice.*cell2"):
         mv.io.read_calls([*paths, paths[1]], window=100)
     with pytest.raises(ValueError, match="'a' is listed twice"):
-        mv.io.read_calls(pd.DataFrame({"cell": ["a", "b", "a"], "path": paths}), window=100)
+        mv.io.read_calls(pd.DataFrame({"cell": ["a", "b", "a"], "path": paths, "plate": [1, 1, 2]}), window=100)
     write_calls(paths[0].parent / "cell2", ONE, "allc")
     with pytest.raises(ValueError, match="'cell2' is listed twice"):
         mv.io.read_calls(paths[0].parent, window=100)

@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -14,31 +15,25 @@ import pandas as pd
 from methvar._checks import check_unused, listing
 from methvar._logging import logger
 from methvar._paths import StrPath, as_path
-from methvar.genome.contexts import context_name, context_pattern, overlap
+from methvar.genome.contexts import context_pattern, overlap
 from methvar.io.tables.headers import HEADERS, find_column
 from methvar.io.tables.sheet import check_files, read_sheet
 from methvar.io.tables.text import Table, open_table
 
-from .formats import NotCalls, recognise
+from .candidates import Stated, recognise
+from .head import NotCalls
+from .names import OWN_SUFFIXES, SUFFIXES, FileName, bare_name, cell_names, read_names, split_name, stated_context
+from .repeats import repeat_error
 
-Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath] | pd.DataFrame
+Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath | Iterable[StrPath]] | pd.DataFrame
 
 _FILE_HEADERS = [header for headers in HEADERS["call files"].values() for header in headers]
-_OWN_SUFFIXES = "cov|allc|cgmap|bedmethyl|methylkit"
-_SUFFIXES = f"{_OWN_SUFFIXES}|bedgraph|bed|tsv|txt|csv|tab|gz|bgz"
-_LISTED = re.compile(rf"(?i)\.({_SUFFIXES})$")
-# What tools add to a cell's name, context included.
-_ENDING = re.compile(
-    rf"(\.(?i:{_SUFFIXES}|bismark|zero|deduplicated|myCpG)|[._]bismark(_bt2|_hisat2)?(_pe)?|\.merged_CpG_evidence"
-    r"|[._-](?i:nome|allc|(cpg|gpc|chg|chh)(_report)?|cx_report)"
-    r"|[._-](CG|CH|CX|GCH|HCG|WCG)|\.(cg|ch|cx))+$"
-)
-_BEGINNING = re.compile(r"^(allc_|(Non_CpG|CpG|CHG|CHH)_context_)")
-_CONTEXT = re.compile(r"(?:^|[._-])((?i:non_cpg|cpg|gpc|chg|chh)|CX)(?=[._-]|$)")
-_SHORT_CONTEXT = re.compile(r"(?i)[._-](CG|CH|CX|GCH|HCG|WCG)(?=\.|$)")
-_FOLDER = re.compile(r"(?i:(cpg|gpc|chg|chh)(_level|_calls)?)|(CG|CH|CX|acc)|met")
+_LISTED = re.compile(rf"(?i)\.({SUFFIXES})$")
 _ASIDE = re.compile(r"(?i)(readme|source|cells|samples|(sample[_-]?)?sheet|metadata|regions)\.(txt|tsv|csv|bed)$")
-_MEANING = {"NON_CPG": "CH", "CX": "any", "HCG": "CG", "WCG": "CG", "ACC": "GpC"}
+# Columns of a sheet that describe a file. Any other that differs among a cell's rows shows that they are several cells.
+_OF_A_FILE = re.compile(
+    r"(?i)(?<![a-z])(lane|run|flow_?cell|chr|chrom|chromosome|part|mate|reads?|layout|file|md5)(?![a-z])"
+)
 
 
 class CallFile(NamedTuple):
@@ -49,48 +44,35 @@ class CallFile(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """A cell's unique name and its files, which hold different contexts."""
+    """A cell's unique name and its files, which hold different contexts, chromosomes or reads."""
 
     name: str
     files: tuple[CallFile, ...]
 
 
-def resolve_cells(files: Files, *, file_context: str | None = None) -> tuple[list[Cell], pd.DataFrame]:
+def resolve_cells(
+    files: Files, *, file_context: str | None = None, layout: Stated | None = None
+) -> tuple[list[Cell], pd.DataFrame]:
     """Return the cells, in order, and their ``obs``. Missing files and cells listed twice are refused."""
     if isinstance(files, Mapping):
-        files = pd.DataFrame({"cell": list(files), "path": list(files.values())})
+        files = pd.DataFrame({"cell": list(files), "path": list(map(_as_list, files.values()))}).explode("path")
     if isinstance(files, str | os.PathLike):
         files = as_path(files)
-    names, annotations = None, None
     if isinstance(files, pd.DataFrame) or (isinstance(files, Path) and _is_sheet(files)):
-        sheet = read_sheet(files, files=HEADERS["call files"], names=HEADERS["cells"]["name"])
-        annotations, stated = sheet.obs, [None] * len(sheet.obs)
-        if column := find_column(annotations.columns, ["context"], source=sheet.source):
-            stated = [None if pd.isna(value) else value for value in annotations.pop(column)]
-        rows = [
-            [(paths[row], role or stated[row]) for role, paths in sheet.files.items()] for row in range(len(stated))
-        ]
-        if all(context for row in rows for _, context in row):
-            check_unused(resolve_cells, f"where {sheet.source} gives each file's context", file_context=file_context)
-        names = sheet.names
-    else:
-        items = [files] if isinstance(files, Path) else list(files)
-        paths = [path for item in items for path in _expand(as_path(item))]
-        if not paths:
-            raise ValueError("`files` is empty. Give paths, a folder, a glob or a sample sheet.")
-        check_files(paths, source="`files`")
-        rows = [[(path, None)] for path in paths]
+        return _sheet_cells(files, file_context)
+    paths = [path for item in _as_list(files) for path in _expand(as_path(item), layout)]
+    if not paths:
+        raise ValueError("`files` is empty. Give paths, a folder, a glob or a sample sheet.")
+    check_files(paths, source="`files`")
+    named = read_names(_absolute(paths), cells=None, one_context=bool(file_context))
+    found = [_with_context(file, file_context) for file in named]
+    cells = _grouped(cell_names(found), found, stated=False)
+    return cells, pd.DataFrame(index=pd.Index([cell.name for cell in cells]))
 
-    listed = [[_call_file(path, context or file_context) for path, context in row] for row in rows]
-    names = names or file_names([row[0].path for row in listed])
-    grouped: dict[str, list[CallFile]] = defaultdict(list)
-    for name, row in zip(names, listed, strict=True):
-        grouped[name] += row
-    cells = [_cell(name, found) for name, found in grouped.items()]
-    if annotations is None:
-        return cells, pd.DataFrame(index=pd.Index(list(grouped)))
-    obs = annotations.set_axis(names)
-    return cells, obs[~obs.index.duplicated()].copy()
+
+def file_names(paths: list[Path]) -> list[str]:
+    """Name files after themselves, and after as many folders as tell them apart."""
+    return cell_names(list(map(bare_name, paths)))
 
 
 def natural_key(text: object) -> list[tuple[str, int]]:
@@ -100,7 +82,60 @@ def natural_key(text: object) -> list[tuple[str, int]]:
 
 def lists_files(path: Path) -> bool:
     """Tell a sample sheet from other tables."""
-    return _as_sheet(path).find(*_FILE_HEADERS) is not None
+    return _as_sheet(path).find(*_FILE_HEADERS) is not None or _is_allc_table(path)
+
+
+def _as_list(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
+    return list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+
+
+def _sheet_cells(files: Path | pd.DataFrame, file_context: str | None) -> tuple[list[Cell], pd.DataFrame]:
+    if isinstance(files, Path) and _is_allc_table(files):
+        files = _allc_table(files)
+    sheet = read_sheet(files, files=HEADERS["call files"], names=HEADERS["cells"]["name"])
+    rows, stated = sheet.obs, [None] * len(sheet.obs)
+    if column := find_column(rows.columns, ["context"], source=sheet.source):
+        stated = [None if pd.isna(value) else value for value in rows.pop(column)]
+    paths = [listed[row] for row in range(len(rows)) for listed in sheet.files.values()]
+    contexts = [role or context for context in stated for role in sheet.files]
+    if all(contexts):
+        check_unused(resolve_cells, f"where {sheet.source} gives each file's context", file_context=file_context)
+    owners = sheet.names and [name for name in sheet.names for _ in sheet.files]
+    named = read_names(_absolute(paths), cells=owners, one_context=bool(file_context))
+    found = [_with_context(file, context or file_context) for file, context in zip(named, contexts, strict=True)]
+    names = sheet.names or cell_names(found[:: len(sheet.files)])
+    cells = _grouped([name for name in names for _ in sheet.files], found, stated=bool(owners))
+    return cells, _cell_annotations(rows.set_axis(names), cells, sheet.source)
+
+
+def _cell_annotations(rows: pd.DataFrame, cells: list[Cell], source: str) -> pd.DataFrame:
+    """Return a row per cell. Files are added up only if their rows describe the same cell."""
+    if rows.index.is_unique:
+        return rows
+    added = [cell.name for cell in cells if any(_same_context(*pair) for pair in combinations(cell.files, 2))]
+    differs = rows[rows.index.isin(added)].groupby(level=0).nunique() > 1
+    varying = list(differs.columns[differs.any()])
+    for column in varying:
+        if not _OF_A_FILE.search(column):
+            raise ValueError(
+                f"The cell {differs[column].idxmax()!r} is listed twice in {source}, with different values of "
+                f"{column!r}. Give different cells different names or, if the files are of one cell, drop the column."
+            )
+    return rows.drop(columns=varying).groupby(level=0, sort=False).first()
+
+
+def _is_allc_table(path: Path) -> bool:
+    """Tell ALLCools' table of cells, which has a name and a file in each row, and no header."""
+    table = _as_sheet(path)
+    if table.has_header or len(table.columns) != 2:
+        return False
+    return all(_LISTED.search(file or "") for file in table.head(1).to_series(1))
+
+
+def _allc_table(path: Path) -> pd.DataFrame:
+    table = _as_sheet(path)
+    rows = table.read(dict.fromkeys(table.columns, "text")).set_axis(["cell", "path"], axis=1)
+    return rows.assign(path=[path.parent / as_path(file) for file in rows["path"]])
 
 
 def _as_sheet(path: Path) -> Table:
@@ -109,7 +144,7 @@ def _as_sheet(path: Path) -> Table:
 
 def _is_sheet(path: Path) -> bool:
     """Tell a sample sheet from calls. A table of cells that lists no files is refused."""
-    if not path.is_file() or re.search(rf"(?i)\.({_OWN_SUFFIXES}|bedgraph|bed)\b", path.name):
+    if not path.is_file() or re.search(rf"(?i)\.({OWN_SUFFIXES}|bedgraph|bed)\b", path.name):
         return False
     if _has_calls(path, if_empty=True):
         return False
@@ -120,9 +155,9 @@ def _is_sheet(path: Path) -> bool:
     return False
 
 
-def _expand(path: Path) -> list[Path]:
+def _expand(path: Path, layout: Stated | None) -> list[Path]:
     if path.is_dir():
-        found = _call_files(path, "*") or _call_files(path, "**/*")
+        found = _call_files(path, "*", layout) or _call_files(path, "**/*", layout)
         if not found:
             raise ValueError(f"The folder {path} holds no files of calls with counts. List the files themselves.")
     elif not path.exists() and glob.has_magic(str(path)):
@@ -135,16 +170,16 @@ def _expand(path: Path) -> list[Path]:
     return sorted(found, key=natural_key)
 
 
-def _call_files(folder: Path, pattern: str) -> list[Path]:
+def _call_files(folder: Path, pattern: str, layout: Stated | None) -> list[Path]:
     """Pick the calls from a folder. One ending is kept or left out whole, so that a damaged cell is not missed."""
     by_ending = defaultdict(list)
     for name in glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207 (this follows links to folders)
         if _LISTED.search(name) and not (path := folder / name).is_dir():
-            by_ending[_split(path.name)[1].removesuffix(".gz")].append(path)
+            by_ending[split_name(path.name)[1].removesuffix(".gz")].append(path)
     found, others = [], []
     for ending, group in by_ending.items():
-        if re.search(f"(?i){_OWN_SUFFIXES}", ending) or any(map(_has_calls, group)):
-            found += [path for path in group if not _ASIDE.match(path.name) or _has_calls(path)]
+        if re.search(f"(?i){OWN_SUFFIXES}", ending) or any(_has_calls(path, layout) for path in group):
+            found += [path for path in group if not _ASIDE.match(path.name) or _has_calls(path, layout)]
         else:
             others += [path.name for path in group]
     if others:
@@ -152,51 +187,46 @@ def _call_files(folder: Path, pattern: str) -> list[Path]:
     return found
 
 
-def _has_calls(path: Path, *, if_empty: bool = False) -> bool:
+def _has_calls(path: Path, layout: Stated | None = None, *, if_empty: bool = False) -> bool:
     try:
-        return recognise(path) is not None or if_empty
+        return recognise(path, layout) is not None or if_empty
     except NotCalls:
         return False
     except (ValueError, FileNotFoundError):  # the reader will say what is wrong
         return True
 
 
-def _split(name: str) -> tuple[str, str]:
-    """Return a file's name without what tools add to it, and its ending."""
-    ending = _ENDING.search(name)
-    stem = name[: ending.start()] if ending and ending.start() else name
-    return _BEGINNING.sub("", stem) or stem, name[len(stem) :]
+def _absolute(paths: list[Path]) -> list[Path]:
+    return [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (following a link would change the name)
 
 
-def _call_file(path: Path, stated: str | None) -> CallFile:
-    path = Path(os.path.abspath(path))  # noqa: PTH100 (following a link would change the name)
-    if stated is None:
-        words = [*_CONTEXT.findall(path.name), *_SHORT_CONTEXT.findall(_split(path.name)[1])]
-        folders = (_FOLDER.fullmatch(part) for part in path.parts[-2:-4:-1])
-        stated = words[-1] if words else next((found[1] or found[3] for found in folders if found), None)
-    return CallFile(path, stated and context_name(_MEANING.get(stated.upper(), stated)))
+def _with_context(file: FileName, stated: str | None) -> FileName:
+    return replace(file, context=stated_context(stated)) if stated else file
 
 
-def file_names(paths: list[Path]) -> list[str]:
-    """Name cells after their files, and after as many folders as tell them apart. Folders of a context do not."""
-    identities = [
-        (*(part for part in path.parts[1:-1] if not _FOLDER.fullmatch(part)), _split(path.name)[0]) for path in paths
-    ]
-    names = {identity: identity[-1] for identity in identities}
-    for depth in range(2, max(map(len, names)) + 2):
-        uses = Counter(names.values())
-        if len(uses) == len(names):
-            break
-        names |= {identity: "_".join(identity[-depth:]) for identity, name in names.items() if uses[name] > 1}
-    return [names[identity] for identity in identities]
+def _grouped(names: list[str], files: list[FileName], *, stated: bool) -> list[Cell]:
+    grouped: dict[str, list[FileName]] = defaultdict(list)
+    for name, file in zip(names, files, strict=True):
+        grouped[name].append(file)
+    for name, own in grouped.items():
+        for first, second in combinations(own, 2):
+            if _same_reads(first, second, stated=stated) and _same_context(first, second):
+                raise repeat_error(first.path, second.path, name)
+    if len(grouped) < len(files):
+        logger.info("The %d files belong to %d cells.", len(files), len(grouped))
+    return [Cell(name, tuple(CallFile(file.path, file.context) for file in own)) for name, own in grouped.items()]
 
 
-def _cell(name: str, files: list[CallFile]) -> Cell:
-    for first, second in combinations(files, 2):
-        contexts = [first.context or "CG", second.context or "CG"]
-        if contexts.count("GpC") != 1 and overlap(*map(context_pattern, contexts)):
-            raise ValueError(
-                f"The cell {name!r} is listed twice, with {first.path} and {second.path}. Keep one file per cell and "
-                "context, with a pattern such as 'folder/*.cov.gz', or name the cells in a sample sheet."
-            )
-    return Cell(name, tuple(files))
+def _same_context(first: CallFile | FileName, second: CallFile | FileName) -> bool:
+    contexts = [first.context or "CG", second.context or "CG"]
+    return contexts.count("GpC") != 1 and overlap(*map(context_pattern, contexts))
+
+
+def _same_reads(first: FileName, second: FileName, *, stated: bool) -> bool:
+    """Tell whether two files of a cell are, by their names, two forms of one result, such as a report and its cov."""
+    if first.chrom and second.chrom and first.chrom != second.chrom:
+        return False
+    if not stated:
+        return first.reads == second.reads or first.folders != second.folders
+    is_paired_end = ["_pe." in file.path.name for file in (first, second)]
+    return (first.reads, first.path.parent, is_paired_end[0]) == (second.reads, second.path.parent, is_paired_end[1])

@@ -150,7 +150,7 @@ def _sites(node: h5py.Group | h5py.Dataset, whole: WholeNames) -> Sites:
 
 def _is_scalemethyl(records: np.ndarray, cell: str) -> bool:
     """Tell ScaleMethyl's records, whose positions are 0-based: their ``pct`` is a fraction, not a percentage."""
-    if "pct" not in records.dtype.names:
+    if "pct" not in (records.dtype.names or ()):
         return False
     telling = records[np.flatnonzero(records["c"] > 0)[:1000]]
     if not len(telling):

@@ -40,7 +40,8 @@ class WholeNames:
         is_sorted = not restarts[~is_cut].any()
         shared = []
         for at in np.flatnonzero(is_cut):
-            cut = chrom_key(names[at])
+            if (cut := chrom_key(names[at])) in self.excluded:
+                continue
             keys = [key for key in self.by_key if key.startswith(cut)]
             kept = [key for key in keys or [cut] if key not in self.excluded]
             if self._counts(kept) and (len(keys) > 1 or (is_sorted and restarts[at])):

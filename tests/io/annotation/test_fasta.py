@@ -44,3 +44,10 @@ def test_read_only_with_an_index_that_is_absent_old_or_wrong(tmp_path, indexed, 
         check(path)
     finally:
         tmp_path.chmod(0o755)
+
+
+@pytest.mark.parametrize("line_end", [b" \n", b"\r"])
+def test_line_ends_that_would_shift_positions(tmp_path, line_end):
+    (tmp_path / "g.fa").write_bytes(TEXT.replace(b"\n", line_end))
+    with pytest.raises(ValueError, match="lines end in spaces"):
+        Genome(tmp_path / "g.fa")

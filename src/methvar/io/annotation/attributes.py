@@ -11,6 +11,7 @@ import polars as pl
 NO_GENE = "."
 """Stands for GTF's empty ``gene_id``, which says that a row has no gene, unlike an absent one."""
 _TEXT = pl.col("attributes")
+_SPACE = "[ \xa0]"
 _PARTS = ["exon", "cds", "stop_codon"]
 _GENE_TYPE = re.compile(r"(.+_)?(pseudo)?gene")
 _ID_PREFIX = re.compile(r"^((gene|transcript):|(gene|rna)-(?=[A-Za-z]))")  # Ensembl's and RefSeq's, which GTF lacks
@@ -29,8 +30,8 @@ def gtf_columns() -> dict[str, pl.Expr]:
     def value(keys: str) -> pl.Expr:
         # Text in quotes can look like `; gene x;`. An odd number of quotes follows it.
         quoted, bare = r'"[^"]*"', r'[^"; ][^";]*(?:;(?:[^"]*"[^"]*")*[^"]*)?$'
-        found = _TEXT.str.extract(rf"(?:^|;) *(?:{keys}) +(?:\"{quoted}\"|{quoted}|{bare})", 0)
-        return found.str.extract(r'\w +"*([^";]*)')
+        found = _TEXT.str.extract(rf"(?:^|;){_SPACE}*(?:{keys}){_SPACE}+(?:\"{quoted}\"|{quoted}|{bare})", 0)
+        return found.str.extract(rf'\w{_SPACE}+"*([^";]*)')
 
     return {
         "gene_id": value("gene_id").replace("", NO_GENE),

@@ -1,6 +1,7 @@
 """Reference genomes in FASTA."""
 
 import gzip
+import re
 import shutil
 import zlib
 from contextlib import ExitStack, suppress
@@ -16,6 +17,9 @@ from methvar.genome.chromosomes import chrom_key
 from methvar.io.commit import replacing
 
 _UNREADABLE = (ValueError, OSError, EOFError, zlib.error, pyfaidx.FastaIndexingError)
+# Indexing would count these as bases, and shift every position after them.
+_STRAY_SPACE = re.compile(rb"(?m)\r[^\n]|^[^>;\n]+[ \t]\r?$")
+_SAMPLE_BYTES = 2**16
 
 
 class Genome:
@@ -46,6 +50,8 @@ class Genome:
 
     def _indexed(self, plain: Path, index: Path) -> pyfaidx.Fasta:
         """Open the file with the index beside it if that fits, whatever its date, or else with a new one."""
+        if _STRAY_SPACE.search(self.text[:_SAMPLE_BYTES].tobytes()):
+            raise ValueError("its lines end in spaces or a lone carriage return, which must be removed")
         beside = Path(f"{self.path}.fai")
         if is_current := _fits(beside, self.text.data):
             shutil.copyfile(beside, index)

@@ -26,6 +26,7 @@ LINE, SURPLUS = "\0line", "\0surplus"
 LINE_BREAK = "\u2028"
 """Stands for a line break inside a spreadsheet's cell."""
 
+_TEXT, _MARKED = "\0text", "\0marked"
 _GZIP, _WORKBOOK = b"\x1f\x8b", b"PK\x03\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _HASHED_VALUE = r"^#(\d|N/A|[A-Z/0]+[!?])"  # a numbered sample, or a spreadsheet's error
@@ -113,11 +114,19 @@ def scan_fields(source: Path | bytes, layout: Layout, *, exact: bool = False) ->
     such as ``#N/A`` or ``#12`` with all its fields, is a row whose `SURPLUS` is ``#``. With `exact`, a quote is text
     and each space separates.
     """
+    separator, width = layout.separator, len(layout.columns)
     lines = pl.scan_lines(source, row_index_name=LINE, row_index_offset=1, glob=False).slice(layout.skip)
-    schema = {LINE: pl.get_index_type(), **dict.fromkeys([*layout.columns, SURPLUS], pl.String)}
-    return lines.map_batches(
-        partial(_fields, layout=layout, exact=exact),
-        schema=schema,
+    line = pl.col("line")
+    if not layout.skip:
+        lines = lines.with_columns(line.str.strip_prefix("\ufeff"))
+    fields = line.str.split_exact(separator, width).struct.rename_fields([*layout.columns, SURPLUS])
+    is_marked = line.str.contains(REMARK.pattern)
+    if not exact:
+        is_marked |= line.str.contains(r'"|^ |  |\t' if separator == " " else '"')
+    rows = lines.select(LINE, line.alias(_TEXT), is_marked.alias(_MARKED), fields).unnest("line")
+    return rows.map_batches(
+        partial(_mended, layout=layout, exact=exact),
+        schema=rows.drop(_TEXT, _MARKED).collect_schema(),
         streamable=True,
         predicate_pushdown=False,
         projection_pushdown=False,
@@ -125,43 +134,49 @@ def scan_fields(source: Path | bytes, layout: Layout, *, exact: bool = False) ->
     )
 
 
-def _fields(batch: pl.DataFrame, *, layout: Layout, exact: bool) -> pl.DataFrame:
-    """Split a batch of lines. What is costly is done only to the batches that need it."""
-    separator, width = layout.separator, len(layout.columns)
-    numbers, lines = batch[LINE], batch["line"]
-    if len(lines) and lines[0].startswith("\ufeff"):
-        lines = lines.str.strip_prefix("\ufeff")
-    if (remarks := lines.str.contains(REMARK.pattern)).any():
-        is_data = lines.str.contains(_HASHED_VALUE) & (lines.str.count_matches(separator, literal=True) >= width - 1)
-        kept = ~remarks | (is_data & layout.has_header)
-        numbers, lines, remarks = numbers.filter(kept), lines.filter(kept), remarks.filter(kept)
-    tidy = lines
-    if not exact and separator == " " and lines.str.contains(r"^ |  |\t").any():
-        tidy = lines.str.strip_chars().str.replace_all(r"\s+", " ")
-    columns = tidy.str.splitn(separator, width + 1).struct.unnest().get_columns()
-    if not exact and lines.str.contains('"', literal=True).any():
-        columns = _unquoted(columns, lines, separator)
-    surplus = columns[-1]
-    if surplus.null_count() < len(surplus):
-        surplus = surplus.str.strip_chars(f"{separator} \r").replace("", None)
-    surplus = surplus.set(remarks, "#") if remarks.any() else surplus
-    return pl.DataFrame({LINE: numbers, **dict(zip(layout.columns, columns, strict=False)), SURPLUS: surplus})
+def _mended(batch: pl.DataFrame, *, layout: Layout, exact: bool) -> pl.DataFrame:
+    """Deal with remarks, runs of blanks, quotes and surplus fields, in the batches of split lines that have any."""
+    if not batch.drop_in_place(_MARKED).any() and batch[SURPLUS].null_count() == len(batch):
+        batch.drop_in_place(_TEXT)
+        return batch
+    separator, width, names = layout.separator, len(layout.columns), [*layout.columns, SURPLUS]
+    line = pl.col(_TEXT)
+    has_remarks, has_blanks, has_quotes = batch.select(
+        remarks=line.str.contains(REMARK.pattern).any(),
+        blanks=not exact and separator == " " and line.str.contains(r"^ |  |\t").any(),
+        quotes=not exact and line.str.contains('"', literal=True).any(),
+    ).row(0)
+    if has_blanks or batch[SURPLUS].null_count() < len(batch):  # only this slower split keeps all that is left over
+        tidy = line.str.strip_chars().str.replace_all(r"\s+", " ") if has_blanks else line
+        fields = tidy.str.splitn(separator, width + 1).struct.rename_fields(names).struct.unnest()
+        surplus = pl.col(SURPLUS).str.strip_chars(f"{separator} \r").replace("", None)
+        batch = batch.with_columns(fields).with_columns(surplus)
+    if has_quotes:
+        batch = _unquoted(batch, layout)
+    if has_remarks:
+        is_remark = line.str.contains(REMARK.pattern)
+        is_data = line.str.contains(_HASHED_VALUE) & (line.str.count_matches(separator, literal=True) >= width - 1)
+        batch = batch.filter(~is_remark | (is_data & layout.has_header))
+        batch = batch.with_columns(pl.when(is_remark).then(pl.lit("#")).otherwise(SURPLUS).alias(SURPLUS))
+    return batch.drop(_TEXT)
 
 
-def _unquoted(columns: list[pl.Series], lines: pl.Series, separator: str) -> list[pl.Series]:
+def _unquoted(batch: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Take the quotes off whole fields, and leave the lines in which that is not enough to `split`."""
-    width = len(columns) - 1
-    is_odd = columns[-1].is_not_null() | lines.str.contains('""' if separator == " " else '""| "')
-    for at, column in enumerate(columns):
-        if (opens := column.str.starts_with('"')).any():
-            inner = column.str.strip_chars('"')
-            is_odd |= opens & (column.str.len_bytes() - inner.str.len_bytes() != 2)
-            columns[at] = inner if opens.all() else inner.zip_with(opens, column)
-    if len(odd := is_odd.arg_true()):
-        rows = pl.Series([split(line, separator, width) for line in lines.gather(odd)], dtype=pl.List(pl.String))
-        mended = [*(rows.list.get(at, null_on_oob=True) for at in range(width)), rows.list.slice(width).list.join("")]
-        columns = [column.scatter(odd, values) for column, values in zip(columns, mended, strict=True)]
-    return columns
+    separator, width, lines = layout.separator, len(layout.columns), batch[_TEXT]
+    mark = re.escape(separator)
+    field = f'(?:"[^"{mark}]*"|[^"{mark}]*)'
+    is_simple = pl.col(_TEXT).str.contains(f"^{field}(?:{mark}{field})*$") & pl.col(SURPLUS).is_null()
+    unquoted = pl.selectors.by_name(layout.columns).as_expr().str.strip_chars('"')
+    batch = batch.with_columns(unquoted, is_simple.alias(_MARKED))
+    if (simple := batch.drop_in_place(_MARKED)).all():
+        return batch
+    odd = simple.not_().arg_true()
+    rows = pl.Series([split(line, separator, width) for line in lines.gather(odd)], dtype=pl.List(pl.String))
+    mended = [rows.list.get(at, null_on_oob=True) for at in range(width)]
+    mended.append(rows.list.slice(width).list.join("").replace("", None))
+    columns = zip([*layout.columns, SURPLUS], mended, strict=True)
+    return batch.with_columns(batch[name].scatter(odd, values) for name, values in columns)
 
 
 def _top(lines: Iterable[str], n_rows: int) -> list[str]:
@@ -209,7 +224,7 @@ def _converted(path: Path) -> bytes:
     else:
         decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
         if decoded is None or "\0" in (text := str(decoded)):
-            raise UnicodeError("it is neither text in a usual encoding nor an .xlsx workbook")
+            raise UnicodeError("nor Western European text or .xlsx; save it as 'CSV UTF-8'")
         if not decoded.encoding.startswith("utf"):
             logger.warning("Read %s as %s. If its letters look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import charset_normalizer
@@ -26,7 +26,7 @@ LINE, SURPLUS = "\0line", "\0surplus"
 LINE_BREAK = "\u2028"
 """Stands for a line break inside a spreadsheet's cell."""
 
-_TEXT, _MARKED = "\0text", "\0marked"
+_TEXT, _REMARK, _BLANKS, _QUOTES = "\0text", "\0remark", "\0blanks", "\0quotes"
 _GZIP, _WORKBOOK = b"\x1f\x8b", b"PK\x03\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _HASHED_VALUE = r"^#(\d|N/A|[A-Z/0]+[!?])"  # a numbered sample, or a spreadsheet's error
@@ -120,13 +120,16 @@ def scan_fields(source: Path | bytes, layout: Layout, *, exact: bool = False) ->
     if not layout.skip:
         lines = lines.with_columns(line.str.strip_prefix("\ufeff"))
     fields = line.str.split_exact(separator, width).struct.rename_fields([*layout.columns, SURPLUS])
-    is_marked = line.str.contains(REMARK.pattern)
-    if not exact:
-        is_marked |= line.str.contains(r'"|^ |  |\t' if separator == " " else '"')
-    rows = lines.select(LINE, line.alias(_TEXT), is_marked.alias(_MARKED), fields).unnest("line")
+    has_blanks = line.str.starts_with(" ") | line.str.contains("  ", literal=True) | line.str.contains("\t")
+    marks = {
+        _REMARK: line.str.contains(REMARK.pattern),
+        _BLANKS: has_blanks if separator == " " and not exact else pl.lit(False),
+        _QUOTES: pl.lit(False) if exact else line.str.contains('"', literal=True),
+    }
+    rows = lines.select(LINE, line.alias(_TEXT), fields, **marks).unnest("line")
     return rows.map_batches(
-        partial(_mended, layout=layout, exact=exact),
-        schema=rows.drop(_TEXT, _MARKED).collect_schema(),
+        partial(_mended, layout=layout),
+        schema=rows.drop(_TEXT, *marks).collect_schema(),
         streamable=True,
         predicate_pushdown=False,
         projection_pushdown=False,
@@ -134,18 +137,11 @@ def scan_fields(source: Path | bytes, layout: Layout, *, exact: bool = False) ->
     )
 
 
-def _mended(batch: pl.DataFrame, *, layout: Layout, exact: bool) -> pl.DataFrame:
+def _mended(batch: pl.DataFrame, *, layout: Layout) -> pl.DataFrame:
     """Deal with remarks, runs of blanks, quotes and surplus fields, in the batches of split lines that have any."""
-    if not batch.drop_in_place(_MARKED).any() and batch[SURPLUS].null_count() == len(batch):
-        batch.drop_in_place(_TEXT)
-        return batch
     separator, width, names = layout.separator, len(layout.columns), [*layout.columns, SURPLUS]
-    line = pl.col(_TEXT)
-    has_remarks, has_blanks, has_quotes = batch.select(
-        remarks=line.str.contains(REMARK.pattern).any(),
-        blanks=not exact and separator == " " and line.str.contains(r"^ |  |\t").any(),
-        quotes=not exact and line.str.contains('"', literal=True).any(),
-    ).row(0)
+    is_remark, line = batch.drop_in_place(_REMARK), pl.col(_TEXT)
+    has_blanks, has_quotes = (batch.drop_in_place(mark).any() for mark in (_BLANKS, _QUOTES))
     if has_blanks or batch[SURPLUS].null_count() < len(batch):  # only this slower split keeps all that is left over
         tidy = line.str.strip_chars().str.replace_all(r"\s+", " ") if has_blanks else line
         fields = tidy.str.splitn(separator, width + 1).struct.rename_fields(names).struct.unnest()
@@ -153,25 +149,31 @@ def _mended(batch: pl.DataFrame, *, layout: Layout, exact: bool) -> pl.DataFrame
         batch = batch.with_columns(fields).with_columns(surplus)
     if has_quotes:
         batch = _unquoted(batch, layout)
-    if has_remarks:
-        is_remark = line.str.contains(REMARK.pattern)
+    if is_remark.any():
         is_data = line.str.contains(_HASHED_VALUE) & (line.str.count_matches(separator, literal=True) >= width - 1)
-        batch = batch.filter(~is_remark | (is_data & layout.has_header))
-        batch = batch.with_columns(pl.when(is_remark).then(pl.lit("#")).otherwise(SURPLUS).alias(SURPLUS))
-    return batch.drop(_TEXT)
+        batch = batch.with_columns(batch[SURPLUS].set(is_remark, "#"))
+        batch = batch.filter(pl.lit(is_remark).not_() | (is_data & layout.has_header))
+    batch.drop_in_place(_TEXT)
+    return batch
 
 
 def _unquoted(batch: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Take the quotes off whole fields, and leave the lines in which that is not enough to `split`."""
     separator, width, lines = layout.separator, len(layout.columns), batch[_TEXT]
-    mark = re.escape(separator)
-    field = f'(?:"[^"{mark}]*"|[^"{mark}]*)'
-    is_simple = pl.col(_TEXT).str.contains(f"^{field}(?:{mark}{field})*$") & pl.col(SURPLUS).is_null()
-    unquoted = pl.selectors.by_name(layout.columns).as_expr().str.strip_chars('"')
-    batch = batch.with_columns(unquoted, is_simple.alias(_MARKED))
-    if (simple := batch.drop_in_place(_MARKED)).all():
+    fields = [pl.selectors.by_name(name).as_expr() for name in layout.columns]
+    quoted = list(compress(fields, batch.select(field.str.starts_with('"').any() for field in fields).row(0)))
+    inner = [field.str.strip_chars('"') for field in quoted]
+    is_odd = pl.any_horizontal(
+        pl.col(SURPLUS).is_not_null(),
+        pl.col(_TEXT).str.contains('""' if separator == " " else '""| "'),
+        *(
+            field.str.len_bytes() - text.str.len_bytes() != 2 * field.str.starts_with('"')
+            for field, text in zip(quoted, inner, strict=True)
+        ),
+    )
+    batch = batch.with_columns(*inner, is_odd.alias(_QUOTES))
+    if (odd := batch.drop_in_place(_QUOTES).arg_true()).is_empty():
         return batch
-    odd = simple.not_().arg_true()
     rows = pl.Series([split(line, separator, width) for line in lines.gather(odd)], dtype=pl.List(pl.String))
     mended = [rows.list.get(at, null_on_oob=True) for at in range(width)]
     mended.append(rows.list.slice(width).list.join("").replace("", None))

@@ -28,6 +28,7 @@ LINE_BREAK = "\u2028"
 
 _TEXT, _REMARK, _BLANKS, _QUOTES = "\0text", "\0remark", "\0blanks", "\0quotes"
 _GZIP, _WORKBOOK = b"\x1f\x8b", b"PK\x03\x04"
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _HASHED_VALUE = r"^#(\d|N/A|[A-Z/0]+[!?])"  # a numbered sample, or a spreadsheet's error
 _NO_QUOTES = bytes(set(range(256)) - set(b'"\n'))
@@ -220,6 +221,8 @@ def _is_plain_text(data: bytes) -> bool:
 
 def _converted(path: Path) -> bytes:
     """Return a whole file, or a workbook's first sheet, as UTF-8 with Unix line ends."""
+    if b"\0" in (head := _bytes(path, _BLOCK)) and not head.startswith((_WORKBOOK, *_UTF16)):
+        raise UnicodeError("it is a binary file")  # before all of a BAM file is in memory
     data = _bytes(path)
     if data.startswith(_WORKBOOK):
         text = _sheet_text(path, data)

@@ -67,6 +67,16 @@ def test_random_cells_give_their_counts_or_a_refusal(tmp_path, layout):
             assert not calls or (not is_ordinary and "ambiguous" in refusal), (run, refusal)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_rows_that_ran_together_are_refused_anywhere(tmp_path, layout):
+    path = write_calls(tmp_path / "cell", CALLS, layout)
+    lines = path.read_text().splitlines()
+    lines[100] += "\t" + lines[101]
+    path.write_text("\n".join(lines))
+    with pytest.raises(ValueError, match="line 101"):
+        mv.io.read_calls(path, window=100)
+
+
 def test_real_scalemethyl_files_lie_on_the_cpgs_of_their_genome(data_dir, tmp_path):
     folder = data_dir / "formats" / "scalemethyl"
     (fasta := tmp_path / "genome.fa").write_bytes((folder / "genome.fa").read_bytes())
@@ -255,3 +265,11 @@ def test_several_spike_ins(tmp_path, spike_in):
         assert list(adata.var_names) == ["chr1:0-1000"]
         measures = ["n_sites", "global_rate", "failed_conversion", "mc_spike_in_pUC19"]
         assert adata.obs[measures].iloc[0].tolist() == [50, 0.5, 0.02, 49]
+
+
+def test_a_methylated_spike_in_alone_does_not_measure_conversion(tmp_path):
+    path = write_calls(tmp_path / "cell", [*CALLS, Call("pUC19", 5, 1, 0)])
+    with pytest.warns(UserWarning, match="cov_spike_in_lambda"):
+        adata = mv.io.read_calls(path, window=1000, spike_in=["lambda", "pUC19"])
+    mv.pp.qc(adata)
+    assert "failed_conversion" not in adata.obs

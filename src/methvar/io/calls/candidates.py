@@ -17,21 +17,21 @@ class Stated(NamedTuple):
     zero_based: bool | None = None
 
 
-class Candidates(NamedTuple):
+class OpenLayouts(NamedTuple):
     """The start of a file, and the layouts that fit it best."""
 
     head: Head
     layouts: list[Format]
 
 
-def recognise(path: Path, stated: Stated | None = None) -> Candidates | None:
+def recognise(path: Path, stated: Stated | None = None) -> OpenLayouts | None:
     """Return the layouts that a file's first rows leave open, or None if it has no rows."""
     if (head := read_head(path)) is None:
         return None
     stated = stated or Stated()
     layouts = _possible(head, stated)
     if len(layouts) == 1:
-        return Candidates(head, layouts)
+        return OpenLayouts(head, layouts)
     fitting = [n_fitting(head, layout) for layout in layouts]
     # Five numbers that make no sense in any order are some other table.
     if not any(fitting) and len({layout.name for layout in layouts}) > 1 and len(head.rows[0]) == 5:
@@ -39,7 +39,7 @@ def recognise(path: Path, stated: Stated | None = None) -> Candidates | None:
             f"{path}, line {head.skip + 1}: the rate and counts in {' '.join(head.rows[0])!r} agree in no known "
             "format of calls with counts. Name the columns with `columns=`."
         )
-    return Candidates(head, [layout for layout, n in zip(layouts, fitting, strict=True) if n == max(fitting)])
+    return OpenLayouts(head, [layout for layout, n in zip(layouts, fitting, strict=True) if n == max(fitting)])
 
 
 def _possible(head: Head, stated: Stated) -> list[Format]:

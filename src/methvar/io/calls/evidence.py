@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .candidates import Candidates
+from .candidates import OpenLayouts
 from .formats import Format, possible_formats
 from .head import Head, read_head
 from .parsed import ParsedFile
@@ -19,7 +19,7 @@ from .rows import Misfit, n_fitting
 _SIBLING_ROWS = 1000  # longer than the runs of like sites that leave a layout open
 
 
-def settle(found: Candidates, parse: Callable[[Format], ParsedFile], siblings: Sequence[str]) -> ParsedFile:
+def settle(found: OpenLayouts, parse: Callable[[Format], ParsedFile], siblings: Sequence[str]) -> ParsedFile:
     """Parse a file by the one layout that the evidence leaves. `parse` raises `Misfit` for one that is wrong."""
     head, errors = found.head, []
     for marked in (True, False):

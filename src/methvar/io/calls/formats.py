@@ -157,7 +157,9 @@ def _by_shape(head: Head, stated: str | None) -> list[Format]:
     if fits("nstnn(n.*)?"):
         return _allc(head)
     if fits("nsnntt[t.]{0,3}"):
-        report = Format("bismark_report", "chrom pos strand mc uc kind bases", 1, optional=_FFS_COLUMNS)
+        report = Format("bismark_report", "chrom pos strand mc uc kind bases", 1)
+        if len(head.values) > len(report.roles):
+            report = replace(report, optional=_FFS_COLUMNS)
         # Nothing in the file shows --zero_based, so it is taken only on the user's word.
         return [replace(report, name=stated, origin=0)] if stated == "bismark_report_zero" else [report]
     if fits("[nt]n[ts.]nnn") and first[3] in ("F", "R", "+", "-", "*", "."):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import and_
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ from .formats import Format
 from .head import Head
 
 LABELS = ("kind", "bases", "code")
-_TEXT = ("strand", "base", *LABELS)
-_COUNTS, _RATES = ("mc", "uc", "cov"), {"fraction": 1, "percent": 100}
+_STRANDS = ("strand", "base")
+_TEXT = (*_STRANDS, *LABELS)
+_COUNTS, _RATES = ("mc", "uc", "cov"), {"fraction": 1.0, "percent": 100.0}
 _NUMBERS: dict[str, type[pl.DataType]] = {"pos": pl.UInt32, "end": pl.UInt32}
 _NUMBERS |= dict.fromkeys(_COUNTS, pl.Int32) | dict.fromkeys([*_RATES, "rest"], pl.Float64)
 _MEANINGS = {"mc": "the methylated reads", "uc": "the unmethylated reads", "cov": "the total of reads"}
@@ -44,7 +45,7 @@ def read_rows(path: Path, head: Head, layout: Format, *, strands: bool) -> pl.Da
     with reading(path):
         if head.separator != " ":
             with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError):
-                rows = _checked(_scan_typed(head, layout), layout, strands).collect(engine="streaming")
+                rows = _checked(_scan_typed(head, layout, strands), layout, strands).collect(engine="streaming")
                 if rows["valid"].all():
                     return rows
         # Splitting lines is slower, but takes padding, remarks and 1e+05, and knows the number of a bad line.
@@ -163,19 +164,24 @@ def _names(head: Head, layout: Format) -> list[str]:
     return ["_row"] * head.numbered + layout.roles + [f"_optional{at}" for at in range(layout.optional)]
 
 
-def _scan_typed(head: Head, layout: Format) -> pl.LazyFrame:
-    schema = {role: category() if role in _TEXT else _NUMBERS.get(role, pl.String) for role in _names(head, layout)}
-    return pl.scan_csv(
+def _scan_typed(head: Head, layout: Format, strands: bool) -> pl.LazyFrame:
+    names = _names(head, layout)
+    schema = {role: category() if role in _TEXT else _NUMBERS.get(role, pl.String) for role in names}
+    # polars notices a row that is too long only if it parses every column. Otherwise a spare column must, at a cost.
+    skips_columns = layout.optional > 0 or any(name[0] == "_" for name in names[:-1])
+    skips_columns |= not strands and not set(_STRANDS).isdisjoint(names)
+    rows = pl.scan_csv(
         head.source,
         has_header=False,
         separator=head.separator,
         quote_char='"' if head.quoted else None,
         skip_lines=head.skip,
-        schema=schema | {SURPLUS: pl.String},
-        missing_columns="insert",
+        schema=schema | {SURPLUS: pl.String} if skips_columns else schema,
+        missing_columns="insert" if skips_columns else "raise",
         null_values={"fraction": "."} if "fraction" in schema and layout.name == "biscuit" else None,
         glob=False,
     )
+    return rows if skips_columns else rows.with_columns(pl.lit(None).alias(SURPLUS))
 
 
 def _scan_lines(head: Head, layout: Format) -> pl.LazyFrame:
@@ -191,6 +197,11 @@ def _scan_lines(head: Head, layout: Format) -> pl.LazyFrame:
 
 
 def _checked(rows: pl.LazyFrame, layout: Format, strands: bool, *kept: str) -> pl.LazyFrame:
+    return rows.select(*_results(layout, strands), *kept).filter((pl.col("cov") > 0) | ~pl.col("valid"))
+
+
+@lru_cache
+def _results(layout: Format, strands: bool) -> list[pl.Expr]:
     roles = layout.roles
     mc, cov = _counts(roles, pl.col)
     if "mc" not in roles and "uc" not in roles:
@@ -201,14 +212,7 @@ def _checked(rows: pl.LazyFrame, layout: Format, strands: bool, *kept: str) -> p
     checks += [pl.col(SURPLUS).is_null(), _agree(layout, pl.col, lambda rate: rate.is_null() | rate.is_nan())]
     if layout.vocabulary:
         checks.append(pl.col("bases").is_in(layout.vocabulary))
-    strand = [pl.col(role).alias("strand") for role in ("strand", "base") if strands and role in roles]
-    return rows.select(
-        "chrom",
-        pl.col("pos") - layout.origin,
-        mc.alias("mc"),
-        cov.alias("cov"),
-        pl.all_horizontal(checks).fill_null(False).alias("valid"),
-        *labels,
-        *strand,
-        *kept,
-    ).filter((pl.col("cov") > 0) | ~pl.col("valid"))
+    strand = [pl.col(role).alias("strand") for role in _STRANDS if strands and role in roles]
+    valid = pl.all_horizontal(checks).fill_null(False).alias("valid")
+    site = [pl.col("chrom"), pl.col("pos") - layout.origin]
+    return [*site, mc.alias("mc"), cov.alias("cov"), valid, *map(pl.col, labels), *strand]

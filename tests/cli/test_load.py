@@ -120,3 +120,18 @@ def test_genes_are_named_beside_the_regions_own_and_home_is_expanded(files, anal
     var = analysed("~/calls/cells.tsv --regions=~/own.gtf --gtf=~/other.gtf --out=~/r").var
     assert var[["gene", "nearest_gene"]].to_numpy().tolist() == [["Own", "Other"]]
     assert (tmp_path / "r").is_dir()
+
+
+def test_columns_name_a_layout_of_calls_or_a_long_table(analysed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("calls").mkdir()
+    for name in "ab":
+        Path(f"calls/{name}.txt").write_text("100\t3\tchr1\t2\n5\t1\tlambda\t0\n")
+    reading = "calls --window 100 --unit reads --min-cells 1 --columns pos cov chrom mc --spike-in lambda"
+    for origin, window in [("--zero-based", "chr1:100-200"), ("--one-based", "chr1:0-100")]:
+        adata = analysed(f"{reading} {origin}")
+        assert adata.var_names[-1] == window
+        assert adata.layers["mc"][:, -1].tolist() == [2, 2]
+    Path("long.csv").write_text("w,c,m,t\nw1,a,1,2\nw1,b,0,3\n")
+    for arguments in ("long.csv --columns w c m t", "--columns w c m t long.csv"):
+        assert analysed(arguments).layers["cov"].sum() == 5

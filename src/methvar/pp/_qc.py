@@ -12,6 +12,7 @@ from methvar.core.counts.margins import margins
 
 # Above the mCCC of any healthy tissue, neurons included.
 _SUSPECT_CONVERSION = 0.05
+_METHYLATED_CONTROL = 0.2  # pUC19 is methylated at its CpGs, a quarter of its cytosines
 
 
 @takes_n_jobs
@@ -90,6 +91,8 @@ def _conversion_control(rates: dict[str, np.ndarray]) -> str | None:
     """Name the totals that measure conversion. Of several spike-ins, the others may have been methylated in vitro."""
     known = {name: np.nanmean(rate) for name, rate in rates.items() if not np.isnan(rate).all()}
     spike_ins = [name for name in known if name.startswith("spike_in")]
+    if len(spike_ins) < sum(name.startswith("spike_in") for name in rates):  # the unmethylated one may have no reads
+        spike_ins = [name for name in spike_ins if known[name] < _METHYLATED_CONTROL]
     return min(spike_ins, key=known.__getitem__, default="CCC" if "CCC" in known else None)
 
 

@@ -124,11 +124,11 @@ def test_a_failed_append_changes_nothing(sheet, tmp_path, monkeypatch):
 def test_an_interrupted_import_is_refused_and_resumes(store, sheet, tmp_path, monkeypatch):
     read, seen = reader.Reader.read, []
 
-    def interrupted(self, cell):
+    def interrupted(self, cell, **options):
         seen.append(cell.name)
         if cell.name == "c5" and seen.count("c5") == 1:
             raise OSError("Lost the disk")
-        return read(self, cell)
+        return read(self, cell, **options)
 
     monkeypatch.setattr(reader.Reader, "read", interrupted)
     with pytest.raises(OSError, match="Lost"):

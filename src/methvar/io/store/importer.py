@@ -181,13 +181,14 @@ def _new_cells(store: SiteStore, names: list[str], fingerprints: list[str], appe
     if held and not append and held != offered:
         raise ValueError(
             f"{store.path} already holds {len(held):,} cells, which are not exactly these files, read with this "
-            "layout and `fasta`. Pass `append=True` to add to it, or delete it or name a new store to start again."
+            "`format`, `columns`, `zero_based` and `fasta`. Pass `append=True` to add to it, or delete it or name a "
+            "new store to start again."
         )
     if clashes := [name for name in names if held.get(name, offered[name]) != offered[name]]:
         raise ValueError(
             f"{store.path} already has cells called {listing(clashes)}, from files that differ, have moved, or were "
-            "read with another layout or `fasta`. Leave them out or, if they are new cells, name them in a sample "
-            "sheet."
+            "read with another `format`, `columns`, `zero_based` or `fasta`. Leave them out or, if they are new cells, "
+            "name them in a sample sheet."
         )
     known = set(held.values())
     if repeats := [name for name in names if name not in held and offered[name] in known]:

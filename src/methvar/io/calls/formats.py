@@ -11,7 +11,7 @@ from methvar._checks import listing
 from methvar.io.tables.headers import HEADERS, name_key
 from methvar.io.tables.layout import MISSING
 
-from .head import Head, NotCalls
+from .head import NAMED_BY_HEADER, Head, NotCalls
 
 Columns: TypeAlias = Sequence[str | None] | Mapping[str, int]
 
@@ -133,11 +133,12 @@ def _by_header(head: Head) -> list[Format]:
     """Return the layouts whose columns the header names, in any order."""
     if len(head.header) != len(head.rows[0]):
         return []
-    for name, needed in [("scnmt", {"chrom", "pos", "mc", "uc"}), ("dss", {"chrom", "pos", "mc", "cov"})]:
+    for name in NAMED_BY_HEADER:
         synonyms = _synonyms(name)
         roles = [synonyms.get(name_key(column), f"_{at}") for at, column in enumerate(head.header)]
-        if needed <= set(roles) and len(set(roles)) == len(roles):
-            return _on_either_scale(Format(name, " ".join(roles), 1, rounded=True))
+        if set(HEADERS[name]) - {"fraction"} <= set(roles) and len(set(roles)) == len(roles):
+            layout = Format(name, " ".join(roles), 1)
+            return _on_either_scale(replace(layout, rounded=True)) if name == "scnmt" else [layout]
     return []
 
 
@@ -163,8 +164,7 @@ def _by_shape(head: Head, stated: str | None) -> list[Format]:
         # Nothing in the file shows --zero_based, so it is taken only on the user's word.
         return [replace(report, name=stated, origin=0)] if stated == "bismark_report_zero" else [report]
     if fits("[nt]n[ts.]nnn") and first[3] in ("F", "R", "+", "-", "*", "."):
-        shares = "rest percent" if head.header[-2:] == ["freqt", "freqc"] else "percent rest"
-        return [Format("methylkit", f"_id chrom pos strand cov {shares}", 1)]
+        return [Format("methylkit", "_id chrom pos strand cov percent rest", 1)]
     if fits("tntt[nt.]nn") and first[1] in ("C", "G"):
         return [Format("cgmap", "chrom base pos kind bases fraction mc cov", 1)]
     if fits("nn..[s.]nn.n[n.](n{7}|ttn)?"):

@@ -2,6 +2,7 @@
 
 import re
 from itertools import zip_longest
+from math import isfinite
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,9 @@ from methvar.io.tables.layout import NUMBER, REMARK, Layout, find_layout, split
 from methvar.io.tables.lines import first_lines, reading
 
 _HEAD_ROWS = 30
-_NAMES = [name for kind in ("scnmt", "dss") for names in HEADERS[kind].values() for name in names]
+NAMED_BY_HEADER = ("scnmt", "dss", "methylkit")
+"""The formats whose header names their columns."""
+_NAMES = [name for kind in NAMED_BY_HEADER for names in HEADERS[kind].values() for name in names]
 _BEDMETHYL_TABS = 9  # older versions of modkit put spaces between the later columns
 
 
@@ -71,9 +74,10 @@ def read_head(path: Path, n_rows: int = _HEAD_ROWS) -> Head | None:
 
 def _number(field: str) -> float:
     try:
-        return float(field.replace(",", "."))
+        number = float(field.replace(",", "."))
     except ValueError:
-        return float("nan")
+        return np.nan
+    return number if isfinite(number) else np.nan
 
 
 def _n_numbers(line: str, separator: str) -> int:

@@ -49,6 +49,14 @@ HEADERS: dict[str, dict[str, tuple[str, ...]]] = {
         "uc": ("nonmet_reads",),
         "fraction": ("rate",),
     },
+    "methylkit": {
+        "chrom": ("chr",),
+        "pos": ("base",),
+        "strand": ("strand",),
+        "cov": ("coverage",),
+        "percent": ("freqC",),
+        "rest": ("freqT",),
+    },
     "dss": {"chrom": ("chr", "chrom"), "pos": ("pos",), "cov": ("N",), "mc": ("X",)},
     "call files": {  # by the context of the files listed, if the header states one
         "": ("path", "file", "filename", "filepath", "files", "paths", "calls", "cov_file", "allc", "allc_path"),

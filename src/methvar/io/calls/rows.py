@@ -176,7 +176,7 @@ def _scan_typed(head: Head, layout: Format, strands: bool) -> pl.LazyFrame:
         separator=head.separator,
         quote_char='"' if head.quoted else None,
         skip_lines=head.skip,
-        schema=schema | {SURPLUS: pl.String} if skips_columns else schema,
+        schema=schema | {SURPLUS: pl.UInt8} if skips_columns else schema,
         missing_columns="insert" if skips_columns else "raise",
         null_values={"fraction": "."} if "fraction" in schema and layout.name == "biscuit" else None,
         glob=False,

@@ -46,7 +46,9 @@ def test_bad_options_cost_no_reading(files, opened, tmp_path):
     for name in ("counts.h5ad", "cells.h5"):
         Path(name).touch()
     Path("few.csv").write_text("cell,stage\ncell01,early\n")
+    pd.DataFrame({"path": files.files, "well": range(24)}).to_csv("wells.csv", index=False)
     refusals = {
+        "wells.csv --batch-key well": "under two cells per batch",
         "counts.h5ad --exclude-chroms X": "Leave out `--exclude-chroms`",
         "counts.h5ad --unit sites": "Leave out `--unit`",
         "counts.h5ad --columns a b c d": "Leave out `--columns`",

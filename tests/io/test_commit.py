@@ -4,9 +4,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from methvar.io.commit import replacing, working
+import methvar as mv
+from methvar.io.commit import READ_FROM, check_replaceable, replacing, working
 
 
 def contents(folder):
@@ -31,6 +33,24 @@ def test_a_failure_leaves_no_trace(tmp_path):
     assert contents(tmp_path) == {}
     with pytest.raises(ValueError, match="not a file"), replacing(tmp_path):
         pass
+
+
+def test_inputs_and_files_of_another_kind_are_not_replaceable(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = mv.datasets.simulate_calls("calls", n_cells=2, n_regions=5)
+    adata, table = mv.io.read_calls(files.sheet, regions="calls/regions.bed"), pd.DataFrame()
+    table.attrs[READ_FROM] = [str(files.regions.absolute())]
+    monkeypatch.chdir("calls")
+    Path("link.bed").symlink_to("regions.bed")
+    for data in (adata[:, :2], table):
+        with pytest.raises(ValueError, match="were read from"):
+            check_replaceable("link.bed", data, first_line=".*\n")
+    calls = files.files[0].name
+    with pytest.raises(ValueError, match="another kind of file"):
+        check_replaceable(calls, adata, first_line="Feature.*\n")
+    Path("empty.tsv").touch()
+    for path in (calls, "empty.tsv", "new.tsv"):
+        check_replaceable(path, adata, first_line="chr.*\n")
 
 
 KILLED_COMMIT = """

@@ -1,7 +1,6 @@
 """From the inputs of ``methvar run`` to counts, keeping what was read for a later run."""
 
-import hashlib
-import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,117 +9,117 @@ import pandas as pd
 from anndata import AnnData
 
 from methvar import io, pp, tl
-from methvar._data import modality
-from methvar._data.modalities import read_h5mu
+from methvar._checks import listing
 from methvar._logging import logger
-from methvar._version import __version__
-from methvar.genome.contexts import context_name
-from methvar.io.calls.resume import PARTS, file_state, keeping_rows
-from methvar.io.commit import replacing
-from methvar.io.store.sites import MANIFEST, is_site_store, open_store
+from methvar.io.commit import Work, replacing
+from methvar.io.inputs import RESUMABLE, STORE, CallInput, Kind, input_kind, named_files, read_annotations, read_counts
 
-from ._inputs import Inputs, annotated
 from ._options import Reading
-from ._output import Staged
 
-STORE, REGIONS = "sites", "regions.bed"
-KEPT = (
-    rf"(cells|{STORE}\.importing)/{PARTS}|{STORE}\.importing/(methvar\.lock|staging/.+)"
-    rf"|{STORE}/({MANIFEST}|\w+/sites-.+\.parquet)|{STORE}\.key|regions-[0-9a-f]+\.h5ad|\.methvar-.+"
-)
+REGIONS = "regions.bed"
+KEPT = rf"{RESUMABLE}|regions-[0-9a-f]+\.h5ad|\.methvar-.+"
 """The files in the work folder that a later run resumes from."""
 
-
-def by_products(inputs: Inputs, options: Reading) -> list[str]:
-    """Name what loading will write: a site store, and regions that it discovers."""
-    discovers = options.discovers and inputs.reader is not None
-    imports = inputs.kind == "prepared" or (inputs.kind == "files" and discovers)
-    return [STORE] * imports + [REGIONS] * discovers
-
-
-def load(inputs: Inputs, options: Reading, results: Staged) -> AnnData:
-    """Read counts or calls, and annotate them. A site store and regions that are found on the way join `results`."""
-    adata = _read_counts(inputs, options) if inputs.reader is None else _read_calls(inputs, options, results)
-    adata.obs = annotated(adata.obs, inputs, options)
-    if options.fasta is not None:
-        pp.cpg_density(adata, options.fasta)
-    if options.gtf is not None:
-        _name_genes(adata, options.gtf)
-    return adata
+_FOR_CALLS = ("regions", "window", "step", "unit", "blacklist", "exclude_chroms")
+_FOR_FILES = ("format", "pool_strands")
+# What each kind of input is, and the options that it takes beyond those that all do.
+_KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
+    "files": ("holds calls", (*_FOR_CALLS, *_FOR_FILES)),
+    "store": ("is a site store, whose calls are already parsed", (*_FOR_CALLS, "pool_strands")),
+    "prepared": ("is a MethSCAn folder, whose calls are already parsed", _FOR_CALLS),
+    "amethyst": ("is a file of Amethyst's, which has one format and no strands", _FOR_CALLS),
+    "object": ("already holds counts", ("mod",)),
+    "mcds": ("already holds counts", ("mod",)),
+    "matrix": ("already holds counts", ()),
+    "table": ("already holds counts", ("columns",)),
+}
 
 
-def _name_genes(adata: AnnData, gtf: Path) -> None:
-    """Add each feature's nearest gene. The input's own genes, such as those of promoters, keep their columns."""
-    has_own = "gene" in adata.var and "nearest_gene" not in adata.uns
-    pp.nearest_gene(adata, gtf, key_added="nearest" if has_own else "nearest_gene")
+class Loader:
+    """The input of a run. Making one reads no call, and refuses options that are wrong or without effect."""
 
-
-def _read_counts(inputs: Inputs, options: Reading) -> AnnData:
-    path = inputs.source
-    if inputs.kind == "object":
-        adata = modality(_read_stored(path), options.mod)
-        if options.context is not None:
-            adata.var["context"] = options.context if options.context == "m6A" else context_name(options.context)
-        return adata
-    if inputs.kind == "mcds":
-        return io.read_mcds(path, regions=options.mod, context=options.context or "CG")
-    if inputs.kind == "matrix":
-        return io.read_methscan(path, context=options.context or "CG")
-    names: dict[str, Any] = dict(zip(("feature", "cell", "mc", "cov"), options.columns or (), strict=False))
-    return io.read_table(path, **names, context=options.context)
-
-
-def _read_stored(path: Path) -> Any:
-    if path.suffix.lower() == ".zarr":
-        return io.read_zarr(path)
-    try:
-        return anndata.read_h5ad(path) if path.suffix.lower() == ".h5ad" else read_h5mu(path)
-    except (OSError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} cannot be read ({error}). Check that it was written in full.") from error
-
-
-def _read_calls(inputs: Inputs, options: Reading, results: Staged) -> Any:
-    files, regions, work, reader = inputs.source, inputs.regions, results.work.folder, inputs.reader
-    counting: dict[str, Any] = {"context": options.context or "CG", "unit": options.unit or "sites"}
-    parsing = {name: getattr(reader, name) for name in ("format", "pool_strands", "fasta")}
-    placing = {name: getattr(options, name) for name in ("window", "step", "blacklist", "exclude_chroms")}
-    key = _key(inputs.fingerprints, reader, file_state(parsing["fasta"]))
-    if STORE in by_products(inputs, options):
-        _drop_other_store(work / STORE, key, inputs)
-        files = results.placed[STORE] = io.import_calls(files, work / STORE, **counting, **parsing)
-        parsing = {}
-    if options.discovers:
-        kept = work / f"regions-{_key(key, options.exclude_chroms)}.h5ad"
-        regions = _discover(files, counting["context"], options, kept)
-        io.write_bed(regions, results.work.staging / REGIONS)
-    with keeping_rows(work / "cells"):
-        if inputs.kind == "amethyst":
-            return io.read_amethyst(files, regions=regions, **counting, **placing)
-        return io.read_calls(files, regions=regions, **counting, **placing, **parsing)
-
-
-def _key(*parts: object) -> str:
-    return hashlib.sha256(repr((__version__, *parts)).encode()).hexdigest()[:32]
-
-
-def _drop_other_store(store: Path, key: str, inputs: Inputs) -> None:
-    """Remove an earlier run's store if it has other calls, or annotations that the sheet has since lost."""
-    key_file = store.with_suffix(".key")
-    if is_site_store(store):
-        is_same = key_file.exists() and key_file.read_text() == key
-        if is_same and set(open_store(store).obs) <= set(inputs.sheet_columns):
-            logger.info("Resuming: the calls were already imported.")
+    def __init__(self, paths: Sequence[Path], options: Reading) -> None:
+        self.options, self.kind = options, input_kind(paths, may_be_table=options.discovers)
+        _check_options(options, self.kind, paths[0])
+        named = [options.regions, options.blacklist, options.fasta, options.cells]
+        self.paths = [*paths, *named_files(named, gtf=options.gtf)]
+        """Every file or folder that is read, including those that a sheet or an option names."""
+        self.annotations = None if options.cells is None else read_annotations(options.cells)
+        self.calls: CallInput | None = None
+        self.by_products: list[str] = []
+        """What loading writes: a site store, and regions that it discovers."""
+        if "regions" not in _KINDS[self.kind][1]:
             return
-        key_file.unlink(missing_ok=True)
-        shutil.rmtree(store)
-    key_file.write_text(key)
+        self.calls = CallInput(
+            self.kind,
+            paths,
+            context=options.context or "CG",
+            unit=options.unit or "sites",
+            format=options.format,
+            pool_strands=options.pool_strands,
+            fasta=options.fasta if self.kind == "files" else None,
+        )
+        self.paths += self.calls.files
+        self._exclusions: dict[str, Any] = {"blacklist": options.blacklist, "exclude_chroms": options.exclude_chroms}
+        window = 1 if options.discovers else options.window  # any will do to check the exclusions
+        self.region_columns = self.calls.choose_features(options.regions, window, options.step, **self._exclusions)
+        imports = self.kind == "prepared" or (self.kind == "files" and options.discovers)
+        self.by_products = [STORE] * imports + [REGIONS] * options.discovers
+
+    def annotated(self, obs: pd.DataFrame) -> pd.DataFrame:
+        """Add the columns of ``--cells``."""
+        if self.annotations is None:
+            return obs
+        if len(missing := obs.index.difference(self.annotations.index)):
+            raise ValueError(
+                f"The column {self.annotations.index.name!r} of {self.options.cells} lacks the cells "
+                f"{listing(missing)}. Add a row for each cell."
+            )
+        return obs.assign(**self.annotations.loc[obs.index])
+
+    def load(self, work: Work) -> AnnData:
+        """Read counts or calls, and annotate them. The `by_products` are left in `work`."""
+        options, path = self.options, self.paths[0]
+        if self.calls is None:
+            columns = options.columns or ()
+            adata = read_counts(self.kind, path, mod=options.mod, context=options.context, columns=columns)
+        else:
+            store = self.calls.import_into(work.folder) if STORE in self.by_products else path
+            if options.discovers:
+                regions = _discover(
+                    store, options, work.folder / f"regions-{self.calls.key(options.exclude_chroms)}.h5ad"
+                )
+                io.write_bed(regions, work.staging / REGIONS)
+                self.calls.choose_features(regions, None, None, **self._exclusions)
+            adata = self.calls.count(work.folder)
+        adata.obs = self.annotated(adata.obs)
+        if options.fasta is not None:
+            pp.cpg_density(adata, options.fasta)
+        if options.gtf is not None:  # the input's own genes, such as those of promoters, keep their columns
+            has_own = "gene" in adata.var and "nearest_gene" not in adata.uns
+            pp.nearest_gene(adata, options.gtf, key_added="nearest" if has_own else "nearest_gene")
+        return adata
 
 
-def _discover(store: Path, context: str, options: Reading, kept: Path) -> pd.DataFrame:
+def _check_options(options: Reading, kind: Kind, path: Path) -> None:
+    what, takes = _KINDS[kind]
+    optional = (*_FOR_CALLS, *_FOR_FILES, "mod", "columns")
+    given = [name for name in optional if getattr(options, name) != getattr(Reading, name)]
+    if unused := [f"`--{name.replace('_', '-')}`" for name in given if name not in takes]:
+        raise ValueError(f"{path} {what}. Leave out {' and '.join(unused)}.")
+    if options.regions is not None and options.window is not None:
+        raise ValueError("Give `--regions` or `--window`, not both: a run analyses one set of features.")
+    if options.step is not None and options.window is None:
+        raise ValueError("`--step` applies to windows. Add `--window`, or leave it out.")
+    if kind == "amethyst" and options.discovers:
+        raise ValueError("Regions cannot be discovered in Amethyst's files. Give `--regions` or `--window`.")
+
+
+def _discover(store: Path, options: Reading, kept: Path) -> pd.DataFrame:
     if kept.exists():
         logger.info("Resuming: the regions were already discovered.")
     else:
-        regions = tl.variable_regions(store, context=context, exclude_chroms=options.exclude_chroms)
+        regions = tl.variable_regions(store, context=options.context or "CG", exclude_chroms=options.exclude_chroms)
         if regions.empty:
             raise ValueError("No region varies between these cells beyond chance. Give `--regions` or `--window`.")
         with replacing(kept) as scratch:

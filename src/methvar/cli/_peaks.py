@@ -1,5 +1,6 @@
 """``methvar peaks``: from MeRIP-seq counts or reads to a table of clustered peaks and a figure."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
@@ -8,6 +9,7 @@ from cyclopts import Parameter
 import methvar as mv
 from methvar._checks import check_choice, check_integer
 from methvar._logging import logger
+from methvar._parallel import takes_n_jobs
 from methvar._paths import as_path
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ TABLES: dict[Literal["peaks", "clusters"], str] = {"peaks": "peaks.tsv", "cluste
 _MAX_CLUSTERS = 10
 
 
+@takes_n_jobs
 def peaks(
     table: Path,
     /,
@@ -81,12 +84,11 @@ def peaks(
         Replace earlier results in the output folder.
     """
     from methvar._data.peaks import cluster_counts
-    from methvar._parallel import thread_count
-    from methvar.io.annotation.gtf import is_annotation, read_gtf
-    from methvar.io.merip.count import read_pairs
+    from methvar.io.commit import results_folder
+    from methvar.io.inputs import named_files, replicates_and_reads
     from methvar.io.tables.text import write_text
 
-    from ._output import results_folder
+    from ._unlisted import unlisted_results
 
     if peaks is not None and (ip or input or shared_input):
         raise ValueError("--ip, --input and --shared-input apply to a table of counts. With --peaks, use the sheet.")
@@ -101,38 +103,33 @@ def peaks(
     check_integer("--max-clusters", max_clusters := _MAX_CLUSTERS if max_clusters is None else max_clusters)
     sizes = cluster_counts(range(1, max_clusters + 1) if n_clusters is None else n_clusters)
     check_integer("--seed", seed, minimum=0)
-    thread_count(n_jobs)
-    table, peaks, gtf = as_path(table), peaks and as_path(peaks), gtf and as_path(gtf)
-    inputs = [path for path in (table, peaks, gtf) if path is not None]
-    if missing := [path for path in inputs if not path.is_file()]:
-        raise FileNotFoundError(f"There is no file {missing[0]}. Check the path.")
-    if gtf is not None and not is_annotation(gtf):
-        read_gtf(gtf, features=["exon"])  # which says what is wrong with it, if anything
+    table, out, peaks, gtf = as_path(table), as_path(out), peaks and as_path(peaks), gtf and as_path(gtf)
+    inputs = named_files([table, peaks], gtf=gtf)
     if peaks is not None:
-        replicates, reads = read_pairs(table)
-        inputs += [*reads["ip"], *reads["input"]]
+        replicates, reads = replicates_and_reads(table)
+        inputs += reads
         _check_conditions(conditions, len(replicates))
         if groupby:
             check_choice("--groupby", groupby, replicates.columns)
 
     writes = [H5AD, FIGURE, *TABLES.values()]
-    with results_folder(as_path(out), "peaks", writes=writes, inputs=inputs, overwrite=overwrite) as results:
-        folder = results.work.staging
+    unlisted = partial(unlisted_results, out / H5AD, writes)
+    with results_folder(out, "peaks", writes=writes, unlisted=unlisted, inputs=inputs, overwrite=overwrite) as work:
         if peaks is None:
             adata = mv.io.read_merip(table, ip=ip, input=input, shared_input=shared_input)
         else:
-            adata = mv.io.count_merip(table, peaks, strandedness=strandedness, min_mapq=min_mapq, n_jobs=n_jobs)
+            adata = mv.io.count_merip(table, peaks, strandedness=strandedness, min_mapq=min_mapq)
         logger.info("Read %s peaks in the replicates %s", f"{adata.n_vars:,}", ", ".join(adata.obs_names))
         if conditions:
             _check_conditions(conditions, adata.n_obs)
             adata.obs["condition"], groupby = conditions, "condition"
         if gtf is not None:
             mv.pp.annotate_peaks(adata, gtf)
-        mv.tl.peak_clusters(adata, n_clusters=sizes, method=method, groupby=groupby, rng=seed, n_jobs=n_jobs)
+        mv.tl.peak_clusters(adata, n_clusters=sizes, method=method, groupby=groupby, rng=seed)
         for kind, name in TABLES.items():
-            write_text(mv.get.peak_clusters(adata, table=kind), folder / name)
-        _draw(adata, folder / FIGURE)
-        adata.write_h5ad(folder / H5AD)
+            write_text(mv.get.peak_clusters(adata, table=kind), work.staging / name)
+        _draw(adata, work.staging / FIGURE)
+        adata.write_h5ad(work.staging / H5AD)
 
 
 def _check_conditions(conditions: list[str] | None, n_replicates: int) -> None:

@@ -8,12 +8,13 @@ from anndata import AnnData
 
 from methvar import pp
 from methvar._checks import check_between, check_choice, check_integer
-from methvar._data import column, labels
+from methvar._data import column, get_counts, labels
 from methvar._data.comparisons import comparisons
+from methvar._data.levels import get_offsets
 
 from ._analysis import FEWEST_TO_COMPARE
-from ._inputs import Inputs
-from ._options import Analysis, Reading
+from ._load import Loader
+from ._options import Analysis
 
 
 def check_numbers(options: Analysis) -> None:
@@ -27,14 +28,14 @@ def check_numbers(options: Analysis) -> None:
         check_between("--max-mean", options.max_mean, options.min_mean or 0, 1, closed=True)
 
 
-def check_against_inputs(inputs: Inputs, reading: Reading, options: Analysis) -> None:
+def check_against_inputs(inputs: Loader, options: Analysis) -> None:
     """Refuse columns and groups that the sheet, the table of ``--cells`` and the regions show to be wrong."""
-    if inputs.obs is not None:
-        check_against_cells(inputs.obs, options)
+    if inputs.calls is not None:
+        check_against_cells(inputs.annotated(inputs.calls.obs), options)
     elif inputs.annotations is not None and options.groupby in inputs.annotations:
         _check_reference(_as_cells(inputs.annotations), options)
-    if inputs.reader is not None and (options.covariates or options.trend_key):
-        known = _feature_columns(inputs, reading)
+    if inputs.calls is not None and (options.covariates or options.trend_key):
+        known = _feature_columns(inputs)
         for name in options.covariates:
             check_choice("--covariates", name, known)
         if options.trend_key is not None:
@@ -48,6 +49,7 @@ def check_against_cells(obs: pd.DataFrame, options: Analysis) -> None:
         raise ValueError(f"`--min-cells` is {options.min_cells}, but there are {len(obs):,} cells. Lower it.")
     if options.batch_key is not None:
         labels(cells, "obs", options.batch_key, argument="--batch-key")
+        get_offsets(cells, get_counts(cells), cell_offset=False, batch_key=options.batch_key)
     if options.replicate_key is not None:
         column(cells, "obs", options.replicate_key, argument="--replicate-key")
     if options.groupby == "leiden":  # the run may make the clusters anew
@@ -63,8 +65,10 @@ def check_against_cells(obs: pd.DataFrame, options: Analysis) -> None:
 
 
 def _as_cells(obs: pd.DataFrame) -> AnnData:
+    """Return a stand-in for the data, with one feature, on which the tools' own checks can run."""
+    layers = {"mc": np.ones((len(obs), 1), np.int32), "cov": np.full((len(obs), 1), 2, np.int32)}
     with warnings.catch_warnings(action="ignore"):  # about names that repeat
-        return AnnData(obs=obs.copy())
+        return AnnData(obs=obs.copy(), layers=layers)
 
 
 def _check_reference(cells: AnnData, options: Analysis) -> None:
@@ -72,9 +76,9 @@ def _check_reference(cells: AnnData, options: Analysis) -> None:
     check_choice("--reference", options.reference, ["rest", *groups.categories])
 
 
-def _feature_columns(inputs: Inputs, reading: Reading) -> list[str]:
+def _feature_columns(inputs: Loader) -> list[str]:
     """List the columns that ``var`` will have by the time of the fit."""
-    trial = AnnData(shape=(2, 1), layers={"mc": np.ones((2, 1), int), "cov": np.full((2, 1), 2)})
+    trial, reading = _as_cells(pd.DataFrame(index=["a", "b"])), inputs.options
     pp.qc(trial)
     pp.filter(trial, subset=False)
     names = ["chrom", "start", "end", "context", "unit", *inputs.region_columns, *trial.var]

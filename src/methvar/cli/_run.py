@@ -1,6 +1,7 @@
 """``methvar run`` and ``methvar demo``. Libraries load inside them, so that help is instant."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from methvar import datasets
@@ -32,31 +33,32 @@ def run(
     overwrite
         Replace earlier results in that folder. Inputs, and files that methvar did not write, are never replaced.
     """
+    from methvar.io.commit import results_folder
+
     from . import _analysis as steps
     from . import _preflight as preflight
-    from ._inputs import find_inputs
-    from ._load import KEPT, REGIONS, STORE, by_products, load
-    from ._output import results_folder
+    from ._load import KEPT, Loader
+    from ._unlisted import unlisted_results
 
     if not inputs:
         raise ValueError("Name the input: files of calls, a folder, a sample sheet, a long table or an h5ad.")
     steps.check(analysis)
     preflight.check_numbers(analysis)
-    reading = reading.expanded()
-    found = find_inputs([as_path(path) for path in inputs], reading)
-    preflight.check_against_inputs(found, reading, analysis)
+    loader = Loader([as_path(path) for path in inputs], reading.expanded())
+    preflight.check_against_inputs(loader, analysis)
 
-    writes = [steps.H5AD, steps.FEATURES, steps.CELLS, steps.FIGURE, *by_products(found, reading)]
+    out = as_path(out)
+    writes = [steps.H5AD, steps.FEATURES, steps.CELLS, steps.FIGURE, *loader.by_products]
     writes += [steps.DIFFERENTIAL] * (analysis.groupby is not None)
-    others = [name for name in (steps.DIFFERENTIAL, STORE, REGIONS) if name not in writes]
+    unlisted = partial(unlisted_results, out / steps.H5AD, writes)
     with results_folder(
-        as_path(out), "run", writes=writes, others=others, inputs=found.paths, overwrite=overwrite, keeps=KEPT
-    ) as results:
-        adata = load(found, reading, results)
-        if found.obs is None:
+        out, "run", writes=writes, unlisted=unlisted, inputs=loader.paths, overwrite=overwrite, keeps=KEPT
+    ) as work:
+        adata = loader.load(work)
+        if loader.calls is None:
             preflight.check_against_cells(adata.obs, analysis)
         steps.analyse(adata, analysis)
-        steps.write(adata, analysis, results.work.staging)
+        steps.write(adata, analysis, work.staging)
 
 
 def demo(*, out: Path = _DEMO, overwrite: bool = False) -> None:

@@ -8,11 +8,15 @@ import h5py
 import pandas as pd
 
 from methvar.io.commit import files_under
-from methvar.io.store.sites import MANIFEST, open_store
+from methvar.io.store.view import view_store
 from methvar.io.tables.text import open_table
 
-# By h5ad, the results that it always had.
+# By h5ad, the results that it always had, and what came with it beside a site store.
 _RECORDS = {"methvar.h5ad": ("qc", "filter", "fit", "hvf"), "peaks.h5ad": ("peak_clusters",)}
+_FILES = {
+    "methvar.h5ad": {"features.tsv", "cells.tsv", "differential.tsv", "summary.png", "regions.bed"},
+    "peaks.h5ad": {"peaks.tsv", "clusters.tsv", "peaks.png"},
+}
 # Columns that tell each table from a user's own.
 _HEADERS = {
     "features.tsv": ("feature", "hvf_prob"),
@@ -22,29 +26,28 @@ _HEADERS = {
 }
 
 
-def unlisted_results(out: Path, present: Collection[str], writes: Collection[str]) -> list[str]:
-    """Return those of the entries `present` in `out` that a command wrote. Any doubt counts against an entry."""
-    h5ad = next((name for name in _RECORDS if name in present), None)
-    if h5ad is None:
+def unlisted_results(h5ad: Path, writes: Collection[str], present: Collection[str]) -> list[str]:
+    """Return those of the entries `present` beside `h5ad` that its command wrote. Any doubt counts against an entry."""
+    if h5ad.name not in present:
         return []
     try:
-        with h5py.File(out / h5ad) as file:
-            if any(file[f"uns/{tool}/version"].asstr()[()] != "0.1.0" for tool in _RECORDS[h5ad]):
+        with h5py.File(h5ad) as file:
+            if any(file[f"uns/{tool}/version"].asstr()[()] != "0.1.0" for tool in _RECORDS[h5ad.name]):
                 return []
             obs, var = (ad.io.read_elem(file[axis]) for axis in ("obs", "var"))
     except (OSError, KeyError):
         return []
-    own = [name for name in present if name == h5ad or _belongs(out / name, obs, var)]
     # A store may have been the run's input, so it gives way only to a new one.
-    return [name for name in own if name != "sites" or name in writes]
+    possible = _FILES[h5ad.name] | set(writes)
+    others = [name for name in present if name in possible - {h5ad.name}]
+    return [h5ad.name, *(name for name in others if _belongs(h5ad.with_name(name), obs, var))]
 
 
 def _belongs(path: Path, obs: pd.DataFrame, var: pd.DataFrame) -> bool:
     try:
         if path.name == "sites":
-            store = open_store(path)
-            listed = {MANIFEST, *(part.file for part in store.parts)}
-            return set(files_under(path)) == listed and list(store.obs.index) == list(obs.index)
+            store = view_store(path, context=None).store
+            return set(files_under(path)) == store.files and list(store.obs.index) == list(obs.index)
         if path.suffix == ".png":
             return b"Software\0Matplotlib" in path.read_bytes()
         if path.name == "regions.bed":  # discovered regions, and no others, have q-values

@@ -59,7 +59,7 @@ def test_store_equals_memory(paths, out, monkeypatch, caplog):
         lazy = mv.io.read_calls(sheet, window=100, out=out)
     assert "will take about" in caplog.text
     assert min(lazy.layers["cov"].numblocks) > 1
-    assert sorted(path.name for path in out.parent.iterdir()) == ["calls", "counts.zarr"]
+    assert sorted(path.name for path in out.parent.glob("[!.]*")) == ["calls", "counts.zarr"]
     in_memory = mv.io.read_calls(sheet, window=100)
     for adata in (lazy, ad.read_zarr(out)):
         assert_whole(adata)

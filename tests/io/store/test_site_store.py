@@ -303,7 +303,25 @@ def test_tracks_replace_only_tracks(store, tmp_path, monkeypatch):
         mv.io.write_bedgraph("~/sites", "~/tracks", groupby="type")
     (tmp_path / "tracks/glia.bedGraph").write_text('track type="bedGraph" description="glia CpG methylation levels"\n')
     before = contents(tmp_path / "tracks")
-    with pytest.raises(ValueError, match=r"did not write .*glia"):
+    with pytest.raises(ValueError, match=r"glia.*did not write"):
         mv.io.write_bedgraph(store, tmp_path / "tracks", groupby="type", window=1000)
     assert contents(tmp_path / "tracks") == before
-    assert len(before) == 2
+
+
+def test_tracks_keep_edits_and_leave_none_outdated(store, tmp_path):
+    folder = tmp_path / "tracks"
+    edited = mv.io.write_bedgraph(store, folder, groupby="type")["glia"]
+    edited.write_text(text := edited.read_text() + "chrZ\t1\t2\t1\n")
+    with pytest.raises(ValueError, match=r"'glia.bedGraph', which methvar did not write, or which changed"):
+        mv.io.write_bedgraph(store, folder, groupby="type", window=1000)
+    mv.io.write_bedgraph(store, folder)
+    assert {path.name for path in folder.glob("*.bedGraph")} == {"all.bedGraph", "glia.bedGraph"}
+    assert edited.read_text() == text
+
+
+def test_tracks_of_the_first_release_are_replaced_by_name(store, tmp_path):
+    tracks = mv.io.write_bedgraph(store, tmp_path / "tracks", groupby="type")
+    (tmp_path / "tracks/methvar-tracks.json").unlink()
+    mv.io.write_bedgraph(store, tmp_path / "tracks", groupby="type", groups=["glia"], window=10**6)
+    assert len(tracks["glia"].read_text().splitlines()) == 4
+    assert tracks["L2/3"].exists()

@@ -72,12 +72,12 @@ def test_narrow_counts_come_back_wide(read, out, truth):
     np.testing.assert_array_equal(layers["mc"] - layers["cov"], truth.layers["mc"] - truth.layers["cov"].astype(int))
 
 
-@pytest.mark.parametrize("links", ["anywhere", "beside", "nowhere"])
+@pytest.mark.parametrize("links", ["anywhere", "temporary", "nowhere"])
 def test_anndata_can_save_back(read, out, truth, monkeypatch, links):
     link = os.link
 
     def limited_link(old, new):
-        is_refused = links == "nowhere" or (links == "beside" and out.parent / "tmp" in new.parents)
+        is_refused = links == "nowhere" or (links == "temporary" and out.parent / "tmp" not in new.parents)
         if is_refused and old.parent != new.parent:  # zarr links its own files
             raise OSError(errno.EXDEV, "No link")
         link(old, new)
@@ -135,6 +135,26 @@ def test_layers_without_links_read_the_store_until_it_changes(read, out, truth, 
         layer.compute()
 
 
+def test_a_cleaner_of_the_temporary_folder_takes_nothing(read, out, truth):
+    adata = read()
+    shutil.rmtree(tempfile.tempdir)
+    adata.write_zarr(out)
+    assert_counts(mv.io.read_zarr(out), truth)
+
+
+def test_a_lost_link_never_reads_as_zeros(read, out, truth):
+    adata = read()
+    next(out.parent.glob(".methvar-*/files/layers/cov/**/*1")).unlink()
+    assert_counts(adata, truth)
+    shutil.rmtree(out / "layers")
+    (out / ("zarr.json" if (out / "zarr.json").exists() else ".zattrs")).unlink()
+    with pytest.raises(ValueError, match="replaced or removed"):
+        adata.layers["cov"].compute()
+    del adata
+    gc.collect()
+    assert not list(out.parent.glob("*.rescued-*"))
+
+
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_the_links_of_a_killed_job_are_removed(read, out):
     read()
@@ -163,6 +183,8 @@ def test_results_are_saved_beside_untouched_counts(read, out, truth, in_memory):
         assert_counts(found, truth)
         pd.testing.assert_frame_equal(found.obs, adata.obs)
         np.testing.assert_array_equal(found.layers["unmethylated"], truth.layers["cov"] - truth.layers["mc"])
+    del adata
+    gc.collect()
     assert sorted(path.name for path in out.parent.iterdir()) == ["counts.zarr", "tmp"]
 
 
@@ -190,8 +212,9 @@ def test_other_counts_go_only_to_a_copy(read, out, truth, change):
     for _ in range(2):
         mv.io.write_zarr(changed, copy := out.with_name("copy.zarr"))
     assert_counts(mv.io.read_zarr(copy), changed.to_memory())
-    with pytest.raises(ValueError, match="would replace the counts"):
-        mv.io.write_zarr(mv.io.read_zarr(copy)[1:], copy)
+    for reopened in (mv.io.read_zarr(copy), mv.io.read_zarr(copy).to_memory()):
+        with pytest.raises(ValueError, match="would replace the counts"):
+            mv.io.write_zarr(reopened[1:].copy(), copy)
 
 
 def test_jobs_do_not_replace_each_others_results(read, out):
@@ -208,11 +231,50 @@ def test_jobs_do_not_replace_each_others_results(read, out):
     assert list(read().obs)[-1] == "first"
 
 
+OPENERS = {
+    "lazy": mv.io.read_zarr,
+    "in memory": lambda store: mv.io.read_zarr(store).to_memory(),
+    "anndata": ad.read_zarr,
+}
+
+
+@pytest.mark.parametrize("save", [mv.io.write_zarr, ad.AnnData.write_zarr])
+@pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.parametrize("column", ["new", "cov_CG"])
+def test_results_saved_meanwhile_are_never_lost(read, out, save, opener, column):
+    first, second = read(), OPENERS[opener](out)
+    first.obs[column] = 1
+    save(first, out)
+    with pytest.raises(ValueError, match=f"would be lost: 'obs/{column}'"):
+        mv.io.write_zarr(second, out)
+    assert (mv.io.read_zarr(out).obs[column] == 1).all()
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+def test_a_job_revises_its_own_results(read, out, opener):
+    read()
+    adata = OPENERS[opener](out)
+    for turn in range(2):
+        adata.obs["turn"] = turn
+        mv.io.write_zarr(adata, out)
+        adata = adata.copy()
+    assert (read().obs["turn"] == 1).all()
+
+
+def test_a_script_can_run_twice(read, out):
+    for _ in range(2):
+        adata = read(window=50_000, out=None)
+        mv.pp.qc(adata, mod="50kb")
+        mv.tl.fit(adata, mod="50kb")
+        mv.io.write_zarr(adata, out)
+    assert "mu" in mv.io.read_zarr(out)["50kb"].var
+
+
 def test_other_folders_are_not_replaced(files, out, truth):
     with pytest.raises(ValueError, match="not a zarr store"):
         mv.io.write_zarr(truth, files.sheet.parent)
     ad.AnnData(np.ones(truth.shape)).write_zarr(out)
-    with pytest.raises(ValueError, match="not the one that it came from"):
+    with pytest.raises(ValueError, match="would be lost: 'X'"):
         mv.io.write_zarr(truth, out)
 
 

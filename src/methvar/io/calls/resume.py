@@ -1,11 +1,16 @@
 """Work through cells so that an interrupted run continues where it stopped."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numcodecs import Zstd
 
 from methvar._logging import logger, progress
 from methvar._parallel import ordered_map
@@ -15,27 +20,44 @@ from .cells import CallFile, Cell
 
 PARTS = r"[0-9a-f]{2}/([0-9a-f]{32}|\.methvar-.+)"
 """The files that `write_parts` puts in its folder, whole or begun."""
-ROWS_FOLDER: ContextVar[Path | None] = ContextVar("rows_folder", default=None)
+_PACKING = "packed 1"  # parts in any other format get other names, and are not reused
+_CHECKSUM_BYTES = 4
 
 
-@contextmanager
-def keeping_rows(folder: Path) -> Iterator[None]:
-    """Make readers that count into memory keep each cell's counts in `folder`, and reuse those that it has."""
-    token = ROWS_FOLDER.set(folder)
-    try:
-        yield
-    finally:
-        ROWS_FOLDER.reset(token)
+def pack(notes: dict[str, Any], arrays: Iterable[np.ndarray], *, level: int = 1) -> bytes:
+    """Return a cell's work as it waits for the last cell: a checksum, a line of JSON, and arrays at a zstd `level`."""
+    blobs = [
+        (array, Zstd(level).encode(array.tobytes() or b"\0")) for array in arrays
+    ]  # zstd refuses to decode nothing
+    layout = [(array.dtype.str, array.shape, len(blob)) for array, blob in blobs]
+    content = b"".join([json.dumps([notes, layout]).encode(), b"\n", *(blob for _, blob in blobs)])
+    return _checksum(content) + content
 
 
-@contextmanager
-def undamaged(part: Path) -> Iterator[None]:
-    """Discard a file that a crash of the machine left half written."""
-    try:
-        yield
-    except (ValueError, RuntimeError, EOFError) as error:
+class Packed:
+    """What `pack` was given: its `notes`, and its arrays by their positions."""
+
+    def __init__(self, content: bytes) -> None:
+        end = content.index(b"\n", _CHECKSUM_BYTES)
+        self.content, (self.notes, self._layout) = content, json.loads(content[_CHECKSUM_BYTES:end])
+        self._starts = list(accumulate((size for *_, size in self._layout), initial=end + 1))
+
+    def __getitem__(self, at: int) -> np.ndarray:
+        dtype, shape, _ = self._layout[at]
+        return np.ndarray(shape, dtype, Zstd().decode(self.content[self._starts[at] : self._starts[at + 1]]))
+
+
+def read_part(part: Path) -> Packed:
+    """Read a file of `write_parts`, discarding one that a crash of the machine left half written."""
+    content = part.read_bytes()
+    if content[:_CHECKSUM_BYTES] != _checksum(memoryview(content)[_CHECKSUM_BYTES:]):
         part.unlink()
-        raise ValueError(f"{part} was damaged and is now removed. Call again, and its cell is read anew.") from error
+        raise ValueError(f"{part} was damaged and is now removed. Call again, and its cell is read anew.")
+    return Packed(content)
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content, 1).to_bytes(_CHECKSUM_BYTES)  # from 1, so that zeros are not their own checksum
 
 
 def file_state(path: Path | None) -> str:
@@ -49,23 +71,21 @@ def fingerprint(cell: Cell, options: str) -> str:
     return hashlib.sha256(repr((cell.name, stats, options)).encode()).hexdigest()[:32]
 
 
-def write_parts(
-    write: Callable[[Cell, Path], None], cells: Sequence[Cell], folder: Path, *, options: str, n_jobs: int | None = None
-) -> Iterator[Path]:
-    """Yield a file in `folder` for each cell, in order, calling ``write(cell, path)`` for those not yet there.
+def write_parts(stage: Callable[[Cell], bytes], cells: Sequence[Cell], folder: Path, options: str) -> Iterator[Path]:
+    """Yield a file in `folder` for each cell, in order, writing ``stage(cell)`` for those not yet there.
 
     A file appears whole or not at all, under the cell's `fingerprint`; `options` must describe all else that decides
     its content. The work runs on threads, or on the workers of an active dask.distributed client, which must see the
-    folder; `write` must then pickle.
+    folder; `stage` must then pickle.
     """
     folder = folder.absolute()
-    names = [fingerprint(cell, options) for cell in cells]
+    names = [fingerprint(cell, options + _PACKING) for cell in cells]
     parts = [folder / name[:2] / name for name in names]
     done = [part.exists() for part in parts]
     if any(done):
         logger.info("Resuming: %d of %d cells were already read.", sum(done), len(cells))
     missing = [(cell, part) for cell, part, exists in zip(cells, parts, done, strict=True) if not exists]
-    written = ordered_map(partial(_write_whole, write), missing, n_jobs=n_jobs, distribute=True)
+    written = ordered_map(partial(_write_whole, stage), missing, distribute=True)
     try:
         for at in progress(range(len(cells)), "Reading cells"):
             if not done[at]:
@@ -75,6 +95,7 @@ def write_parts(
         written.close()  # type: ignore[attr-defined]
 
 
-def _write_whole(write: Callable[[Cell, Path], None], job: tuple[Cell, Path]) -> None:
-    with replacing(job[1]) as scratch:
-        write(job[0], scratch)
+def _write_whole(stage: Callable[[Cell], bytes], job: tuple[Cell, Path]) -> None:
+    cell, part = job
+    with replacing(part) as scratch:
+        scratch.write_bytes(stage(cell))

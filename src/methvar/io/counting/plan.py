@@ -6,16 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from methvar._checks import check_integer, listing
-from methvar._paths import StrPath
+from methvar._paths import StrPath, as_path
 from methvar.genome.chromosomes import chrom_key, excluded_keys
 from methvar.genome.sites import Regions, Sites, count_windows, run_members, window_runs
 from methvar.io.annotation.regions import COORDINATES, as_regions, coordinate_names
+from methvar.io.commit import READ_FROM
 from methvar.io.tables.columns import safe_names
 from methvar.io.tables.text import open_table
 
@@ -78,6 +79,10 @@ class FeatureSets(NamedTuple):
     digest: str
     chroms: list[str]
     """Those that the tables named, before any exclusion."""
+    params: dict[str, Any]
+    """The options, for the reader's record."""
+    files: list[str]
+    """Those that the regions and the blacklist were read from."""
 
 
 def plan_features(
@@ -122,7 +127,15 @@ def plan_features(
     for table in [*tables.values(), *masked]:
         digest.update(pd.util.hash_pandas_object(table[COORDINATES], categorize=False).to_numpy().tobytes())
     plan = Plan(sets, _index(masked[0]) if masked else None, excluded)  # type: ignore[arg-type]
-    return FeatureSets(plan, tables, sources, digest.hexdigest(), chroms)
+    params = {
+        "window": window,
+        "step": step,
+        "regions": [source for name, source in sources.items() if name] or None,
+        "blacklist": sources.get(""),
+        "exclude_chroms": sorted(excluded) or None,
+    }
+    files = [file for table in [*given.values(), blacklist] for file in _files(table)]
+    return FeatureSets(plan, tables, sources, digest.hexdigest(), chroms, params, files)
 
 
 def window_table(
@@ -140,6 +153,12 @@ def window_table(
 
 def _source(given: object, otherwise: str) -> str:
     return str(given) if isinstance(given, str | os.PathLike) else otherwise
+
+
+def _files(given: RegionSet | None) -> list[str]:
+    if isinstance(given, pd.DataFrame):
+        return given.attrs.get(READ_FROM, [])
+    return [] if given is None else [str(as_path(given).absolute())]
 
 
 def _index(table: pd.DataFrame) -> Regions:

@@ -1,31 +1,23 @@
 """Per-cell methylation calls to a count matrix."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from methvar._data import Data, record
+from methvar._data import Data
 from methvar._docs import documented
-from methvar._logging import timed
-from methvar._parallel import thread_count
-from methvar._paths import StrPath, as_path
+from methvar._parallel import takes_n_jobs
+from methvar._paths import StrPath
 from methvar.genome.sites import Unit
-from methvar.io.calls.cells import Files, resolve_cells
+from methvar.io.calls.cells import Files
 from methvar.io.calls.reader import make_reader
-from methvar.io.calls.resume import ROWS_FOLDER, file_state, undamaged
-from methvar.io.commit import is_vacant
-from methvar.io.store.sites import is_site_store, unfinished
 
-from .plan import FeatureSets, RegionSet, RegionSets, plan_features
-from .sources import CellSource, Count, FileSource, store_source
+from .plan import RegionSet, RegionSets, plan_features
+from .sources import open_calls
 from .to_memory import count_in_memory
 from .to_zarr import count_to_zarr
 
 
 @documented
+@takes_n_jobs
 def read_calls(
     files: Files,
     *,
@@ -119,74 +111,17 @@ def read_calls(
     >>> list(mv.io.read_calls("calls/*.cov.gz", window=[5_000, 20_000]).mod)
     ['5kb', '20kb']
     """
-    parsing: dict[str, Any] = {
-        "unit": unit,
-        "format": format,
-        "modification": modification,
-        "pool_strands": pool_strands,
-        "fasta": fasta,
-        "spike_in": spike_in,
-    }
-    reader = make_reader(context=context, **parsing)
-    source: CellSource
-    if isinstance(files, str | PathLike) and (is_site_store(files) or _is_being_imported(as_path(files))):
-        source = store_source(files, reader, file_context)
-        parsing |= {name: source.store.options[name] for name in ("modification", "pool_strands", "spike_in")}
-    else:
-        cells, obs = resolve_cells(files, file_context=file_context)
-        reader.check(cells)
-        source = FileSource(cells, obs, reader.contexts, unit, repr(reader), reader.read)
+    reader = make_reader(
+        context=context,
+        unit=unit,
+        format=format,
+        modification=modification,
+        pool_strands=pool_strands,
+        fasta=fasta,
+        spike_in=spike_in,
+    )
+    source = open_calls(files, reader, file_context)
     features = plan_features(
         regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
     )
-    params = parsing | {"window": window, "step": step, "file_context": file_context}
-    return count_source(source, features, params, key="read_calls", out=out, n_jobs=n_jobs)
-
-
-def _is_being_imported(path: Path) -> bool:
-    return is_vacant(path) and unfinished(path.resolve()).exists()
-
-
-def count_source(
-    source: CellSource,
-    features: FeatureSets,
-    params: Mapping[str, Any],
-    *,
-    key: str,
-    out: StrPath | None,
-    n_jobs: int | None,
-) -> Data:
-    """Count the cells, in memory or to the store `out`, and record `params` in ``uns[key]``."""
-    thread_count(n_jobs)  # refused here, since a cluster would not look at it
-    genome = file_state(params.get("fasta") and as_path(params["fasta"]).absolute())
-    shared = {
-        "context": source.contexts,
-        "regions": [source for name, source in features.sources.items() if name] or None,
-        "blacklist": features.sources.get(""),
-        "exclude_chroms": sorted(features.plan.excluded) or None,
-    }
-    uns = {key: record(key, {**params, **shared})}
-    with timed(f"Read {len(source.cells):,} cells"):
-        if out is not None:
-            return count_to_zarr(source, features, uns, as_path(out).resolve(), genome, n_jobs)
-        if (folder := ROWS_FOLDER.get()) and isinstance(source, FileSource):
-            plan = repr((source.contexts, source.unit, features.digest, genome))
-            source = _KeptSource(**vars(source), folder=folder, plan=plan)
-        return count_in_memory(source, features, uns, n_jobs)
-
-
-@dataclass(frozen=True)
-class _KeptSource(FileSource):
-    """Cells whose rows pass through `folder`, where a later call with the same `plan` finds them."""
-
-    folder: Path
-    plan: str
-
-    def rows(self, count: Count, n_jobs: int | None) -> Iterator[bytes]:
-        """Yield each cell's row."""
-        for part in self.parts(count, self.folder, self.options + self.plan, n_jobs):
-            with undamaged(part):
-                header, counts = (row := part.read_bytes()).split(b"\n", 1)
-                if sum(piece["bytes"] for piece in json.loads(header)["pieces"]) != len(counts):
-                    raise EOFError
-            yield row
+    return count_in_memory(source, features) if out is None else count_to_zarr(source, features, out)

@@ -3,8 +3,6 @@
 The shape, type and density of a result are known only after the last cell, so rows wait on disk until then.
 """
 
-import base64
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numcodecs import Zstd
-from scipy import sparse
 
 from methvar._checks import listing
 from methvar._logging import logger, warn
@@ -23,59 +19,44 @@ from methvar.genome.chromosomes import check_shared_chroms, chrom_key, warn_of_u
 from methvar.genome.sites import Regions, Unit
 from methvar.io.calls.cells import Cell, natural_key
 from methvar.io.calls.reader import CellSites
+from methvar.io.calls.resume import Packed, pack
 from methvar.io.tables.columns import beside
+from methvar.io.tables.matrix import csr_from_rows, is_dense
 
-from .plan import MOST_WINDOWS, FeatureSets, Plan, Segment, Windows, check_window_count, window_table
+from .plan import MOST_WINDOWS, FeatureSets, Plan, Windows, check_window_count, window_table
 from .sources import CellSource
 
-_CODEC = Zstd(1, checksum=True)
 _ROOMY_ENTRIES = 2**22  # a result up to this size is dense, however empty
 # Empty windows are listed up to a million windows in all, and beyond that while they cost little beside the observed.
 _ROOMY_WINDOWS, _WINDOWS_PER_OBSERVED = 1_000_000, 10
 _TRIAL_CELLS = 50  # regions that miss this many cells with calls will miss the rest
 
 
-@dataclass(frozen=True)
-class RowCounter:
-    """Count a cell into a row: a line of JSON that describes it, then each modality's compressed counts."""
-
-    unit: Unit
-    plan: Plan
-
-    def __call__(self, found: CellSites) -> bytes:
-        """Return the cell's row."""
-        counted = {context: self.plan.keep(sites).in_unit(self.unit) for context, sites in found.sites.items()}
-        pieces, payloads = [], []
-        for name, sites in product(self.plan.sets, counted.values()):
-            segments = self.plan.count(name, sites)
-            counts = np.concatenate([np.zeros((2, 0), np.int64), *(s.counts for s in segments.values())], axis=1)
-            if (largest := int(counts.max(initial=0))) > np.iinfo(np.int32).max:
-                raise ValueError(f"A cell has {largest:,} reads in one feature, too many to hold. Use smaller regions.")
-            counts = counts.astype(np.min_scalar_type(largest))
-            payloads.append(_CODEC.encode(counts.tobytes() or b"\0"))
-            lengths = {chrom: segment.counts.shape[1] for chrom, segment in segments.items()}
-            filled = [int(np.count_nonzero(layer)) for layer in counts]
-            piece = {"lengths": lengths, "largest": largest, "filled": filled, "bytes": len(payloads[-1])}
-            pieces.append(piece | _packed_numbers(segments.values()))
-        chroms = list(dict.fromkeys(chrom for sites in found.sites.values() for chrom in sites.chroms))
-        return b"".join(
-            [json.dumps({"totals": found.totals, "chroms": chroms, "pieces": pieces}).encode(), b"\n", *payloads]
-        )
+def count_row(plan: Plan, unit: Unit, found: CellSites) -> bytes:
+    """Count a cell, and pack two arrays for each modality, or piece: its counts, and which windows they are in."""
+    counted = [plan.keep(sites).in_unit(unit) for sites in found.sites.values()]
+    pieces, arrays = [], []
+    for name, sites in product(plan.sets, counted):
+        segments = plan.count(name, sites)
+        counts = np.concatenate([np.zeros((2, 0), np.int64), *(s.counts for s in segments.values())], axis=1)
+        if (largest := int(counts.max(initial=0))) > np.iinfo(np.int32).max:
+            raise ValueError(f"A cell has {largest:,} reads in one feature, too many to hold. Use smaller regions.")
+        counts = counts.astype(np.min_scalar_type(largest))
+        # The gaps between the windows' numbers compress to little.
+        gaps = [np.diff(segment.numbers, prepend=0) for segment in segments.values() if segment.numbers is not None]
+        arrays += [counts, np.concatenate([np.zeros(0, np.int64), *gaps]).astype(np.uint32)]
+        lengths = {chrom: segment.counts.shape[1] for chrom, segment in segments.items()}
+        pieces.append({"lengths": lengths, "largest": largest, "filled": [int(np.count_nonzero(c)) for c in counts]})
+    chroms = list(dict.fromkeys(chrom for sites in found.sites.values() for chrom in sites.chroms))
+    return pack({"totals": found.totals, "chroms": chroms, "pieces": pieces}, arrays)
 
 
-def _packed_numbers(segments: Iterable[Segment]) -> dict[str, str]:
-    """Describe the windows of a piece by the gaps between their numbers, which compress to little."""
-    gaps = [np.diff(segment.numbers, prepend=0) for segment in segments if segment.numbers is not None]
-    return {"gaps": base64.b64encode(_CODEC.encode(np.concatenate(gaps).astype(np.uint32))).decode()} if gaps else {}
-
-
-def _numbers(piece: dict[str, Any]) -> Iterator[tuple[str, slice, np.ndarray]]:
+def _numbers(row: Packed, piece: int) -> Iterator[tuple[str, slice, np.ndarray]]:
     """Yield each chromosome's key, its span in the piece's counts, and its features' numbers."""
-    gaps = np.frombuffer(_CODEC.decode(base64.b64decode(piece["gaps"])), np.uint32) if "gaps" in piece else None
-    first = 0
-    for chrom, length in piece["lengths"].items():
+    gaps, first = row[2 * piece + 1], 0
+    for chrom, length in row.notes["pieces"][piece]["lengths"].items():
         span, first = slice(first, first + length), first + length
-        yield chrom_key(chrom), span, np.arange(length) if gaps is None else gaps[span].cumsum(dtype=np.int64)
+        yield chrom_key(chrom), span, gaps[span].cumsum(dtype=np.int64) if len(gaps) else np.arange(length)
 
 
 @dataclass(frozen=True)
@@ -91,43 +72,30 @@ class Matrix:
     largest: int
     filled: tuple[int, int]
 
-    def unpack(self, row: bytes, mc: np.ndarray, cov: np.ndarray) -> None:
+    def unpack(self, row: Packed, mc: np.ndarray, cov: np.ndarray) -> None:
         """Copy a row's counts into two vectors of zeros."""
         columns, counts = self._entries(row)
         mc[columns], cov[columns] = counts.astype(mc.dtype)  # faster than converting while scattering
 
-    def _entries(self, row: bytes) -> tuple[np.ndarray, np.ndarray]:
+    def _entries(self, row: Packed) -> tuple[np.ndarray, np.ndarray]:
         """Return the columns that a row holds, in rising order, and their counts as 2 x columns."""
-        end = row.index(b"\n")
-        pieces = json.loads(row[:end])["pieces"]
-        first, piece = end + 1 + sum(earlier["bytes"] for earlier in pieces[: self.piece]), pieces[self.piece]
-        raw = _CODEC.decode(row[first : first + piece["bytes"]])
-        counts = np.frombuffer(raw, np.min_scalar_type(piece["largest"]), 2 * sum(piece["lengths"].values()))
-        counts = counts.reshape(2, len(counts) // 2)
+        counts = row[2 * self.piece]
         columns, ordered = [np.zeros(0, np.int64)], [counts[:, :0]]
-        for key, span, numbers in sorted(_numbers(piece), key=lambda found: self.offsets[found[0]]):
+        for key, span, numbers in sorted(_numbers(row, self.piece), key=lambda found: self.offsets[found[0]]):
             places = numbers if self.listed is None else np.searchsorted(self.listed[key], numbers)
             columns.append(self.offsets[key] + places)
             ordered.append(counts[:, span])
         return np.concatenate(columns), np.concatenate(ordered, axis=1)
 
-    def assemble(self, rows: Iterable[bytes], n_cells: int) -> dict[str, Any]:
-        """Return the layers: dense, or CSR where that takes under half the memory."""
+    def assemble(self, rows: Iterable[Packed], n_cells: int) -> dict[str, Any]:
+        """Return the layers."""
         shape, dtype = (n_cells, self.width), count_type(self.largest)
-        if n_cells * self.width <= max(_ROOMY_ENTRIES, sum(self.filled) * (1 + 4 / dtype.itemsize)):
-            mc, cov = np.zeros(shape, dtype), np.zeros(shape, dtype)
-            for at, row in enumerate(rows):
-                self.unpack(row, mc[at], cov[at])
-            return {"mc": mc, "cov": cov}
-        index = np.int32 if self.filled[1] < 2**31 else np.int64
-        layers = [(np.empty(n, dtype), np.empty(n, index), np.zeros(n_cells + 1, index)) for n in self.filled]
+        if not is_dense(shape, sum(self.filled), dtype, roomy=_ROOMY_ENTRIES):
+            return csr_from_rows(map(self._entries, rows), shape, self.filled, dtype)
+        mc, cov = np.zeros(shape, dtype), np.zeros(shape, dtype)
         for at, row in enumerate(rows):
-            columns, counts = self._entries(row)
-            for values, (data, indices, indptr) in zip(counts, layers, strict=True):
-                kept = np.flatnonzero(values != 0)
-                span = slice(indptr[at], indptr[at] + len(kept))
-                data[span], indices[span], indptr[at + 1] = values[kept], columns[kept], span.stop
-        return {name: sparse.csr_matrix(layer, shape) for name, layer in zip(("mc", "cov"), layers, strict=True)}
+            self.unpack(row, mc[at], cov[at])
+        return {"mc": mc, "cov": cov}
 
 
 class Modality(NamedTuple):
@@ -161,9 +129,9 @@ class Survey:
         self._strangers: dict[str, list[Cell]] = {name: [] for name in self._regions}
         self._with_calls: list[Cell] = []
 
-    def add(self, row: bytes) -> None:
-        """Take in the next cell's row, or just its first line."""
-        header, cell = json.loads(row[: row.index(b"\n")]), self.source.cells[self.seen]
+    def add(self, row: Packed) -> None:
+        """Take in the next cell's row."""
+        header, cell = row.notes, self.source.cells[self.seen]
         for name, total in header["totals"].items():
             self._totals[name][self.seen] = total
         self.seen += 1
@@ -174,7 +142,7 @@ class Survey:
             self._filled[at] += piece["filled"]
             if isinstance(windows := self.features.plan.sets[name], Windows):
                 observed = self._observed[name]
-                for key, _, numbers in _numbers(piece):
+                for key, _, numbers in _numbers(row, at):
                     observed[key] = _union(observed[key], numbers) if key in observed else numbers
                 check_window_count(sum(map(len, observed.values())), windows.step)
         if keys:

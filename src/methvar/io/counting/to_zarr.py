@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import anndata as ad
 import numpy as np
@@ -14,18 +13,19 @@ import zarr
 
 from methvar._data import Data
 from methvar._data.modalities import modalities
-from methvar._logging import logger, progress
+from methvar._logging import logger, progress, timed
 from methvar._optional import require
 from methvar._parallel import ordered_map, thread_count
+from methvar._paths import StrPath, as_path
 from methvar.core.counts.tiles import TILE_ROWS
 from methvar.core.counts.types import count_type
-from methvar.io.calls.resume import PARTS, fingerprint, undamaged
+from methvar.io.calls.resume import PARTS, fingerprint, read_part
 from methvar.io.commit import Work, is_unfinished, is_vacant, working
 from methvar.io.zarr.read import COUNTS, FORMAT_VERSION, mark, modality_groups, read_zarr, work_folder
 from methvar.io.zarr.write import seal, write_object
 
 from .plan import FeatureSets
-from .rows import Matrix, RowCounter, Survey
+from .rows import Matrix, Survey, count_row
 from .sources import CellSource
 from .to_memory import build
 
@@ -37,62 +37,42 @@ _CHUNK_ENTRIES = 2**22
 _ROOMY_ENTRIES = 2**22  # larger layers are stored as uint16 if they fit, so that twice the cells fit in a block
 
 
-def count_to_zarr(
-    source: CellSource, features: FeatureSets, uns: Mapping[str, Any], out: Path, genome: str, n_jobs: int | None
-) -> Data:
-    """Write the counts to `out`, which appears only when whole; until then the work is in ``<out>.partial``.
-
-    `uns` holds the reader's one record, and `genome` is the `file_state` of its FASTA file.
-    """
+def count_to_zarr(source: CellSource, features: FeatureSets, out: StrPath) -> Data:
+    """Write the counts to `out`, which appears only when whole; until then the work is in ``<out>.partial``."""
     require("dask.array", extra="dask")
+    out = as_path(out).resolve()
     options = repr((FORMAT_VERSION, source.options, source.contexts, source.unit, features.digest))
     inputs = repr([fingerprint(cell, options) for cell in source.cells]) + source.obs.to_csv()
     recipe = {
         "inputs": hashlib.sha256(inputs.encode()).hexdigest(),
-        "annotations": _digest([source.obs, *features.tables.values()], genome),
+        "annotations": _digest([source.obs, *features.tables.values()], source.genome),
     }
-    (key,) = uns
     # A finished store opens without the lock, so also for many jobs at once and where nothing can be written.
     if is_vacant(out) or is_unfinished(work_folder(out)):
         with working(work_folder(out), out, keeps=_ROWS) as work:
-            if not is_vacant(out):
-                return _reopen(out, recipe, key, features)
-            store = _write_store(source, features, uns, recipe, work, options + genome, n_jobs)
-            if out.exists():
-                out.rmdir()
-            work.commit({store: out})
-        return read_zarr(out)
-    return _reopen(out, recipe, key, features)
+            if is_vacant(out):
+                with timed(f"Read {len(source.cells):,} cells"):
+                    work.create(_write_store(source, features, recipe, work), out)
+                return read_zarr(out)
+    return _reopen(out, recipe, source.tool, features)
 
 
-def _write_store(
-    source: CellSource,
-    features: FeatureSets,
-    uns: Mapping[str, Any],
-    recipe: Mapping[str, str],
-    work: Work,
-    options: str,
-    n_jobs: int | None,
-) -> Path:
+def _write_store(source: CellSource, features: FeatureSets, recipe: Mapping[str, str], work: Work) -> Path:
     survey, parts = Survey(source, features), []
-    for part in source.parts(RowCounter(source.unit, features.plan), work.folder / "cells", options, n_jobs):
-        with undamaged(part), part.open("rb") as file:
-            row = file.readline()
-            row.index(b"\n")
-        survey.add(row)
+    for part in source.parts(partial(count_row, features.plan, source.unit), work.folder / "cells", features.digest):
+        survey.add(read_part(part))
         parts.append(part)
         if len(parts) == min(_SAMPLE_CELLS, len(source.cells)):
             _check_space(parts, len(source.cells), work.folder)
     obs, found = survey.finish()
 
-    empty = build(obs, found, [{} for _ in found], source.unit, uns)
+    empty = build(survey, obs, found, [{} for _ in found])
     write_object(empty, store := work.staging / "store")
     groups = modality_groups(zarr.open_group(store, mode="r+", use_consolidated=False))
-    (key,) = uns
     for (name, adata), modality in zip(modalities(empty).items(), found, strict=True):
-        totals = _write_layers(modality.matrix, parts, groups[name]["layers"], n_jobs)
+        totals = _write_layers(modality.matrix, parts, groups[name]["layers"])
         # anndata's own `write_zarr` drops the store's mark and keeps `uns`, but may have been given other counts.
-        ad.io.write_elem(groups[name]["uns"][key], "store", {**recipe, "content": _content(adata, totals)})
+        ad.io.write_elem(groups[name]["uns"][source.tool], "store", {**recipe, "content": _content(adata, totals)})
     seal(store, recipe)
     return store
 
@@ -156,7 +136,7 @@ def _check_space(sample: Sequence[Path], n_cells: int, work: Path) -> None:
         )
 
 
-def _write_layers(matrix: Matrix, parts: Sequence[Path], layers: zarr.Group, n_jobs: int | None) -> list[int]:
+def _write_layers(matrix: Matrix, parts: Sequence[Path], layers: zarr.Group) -> list[int]:
     """Write the layers, and return their totals.
 
     Chunks are as tall as memory allows, since passes over counts do some work per feature and chunk.
@@ -178,9 +158,8 @@ def _write_layers(matrix: Matrix, parts: Sequence[Path], layers: zarr.Group, n_j
         for name in COUNTS
     ]
     blocks = [(first, parts[first : first + height]) for first in range(0, len(parts), height)]
-    written = ordered_map(
-        partial(_write_block, matrix, arrays), blocks, n_jobs=min(thread_count(n_jobs), _WRITERS), distribute=True
-    )
+    writers = min(thread_count(), _WRITERS)
+    written = ordered_map(partial(_write_block, matrix, arrays), blocks, n_jobs=writers, distribute=True)
     return sum(progress(written, "Writing the store", total=len(blocks)), np.zeros(2, np.int64)).tolist()
 
 
@@ -188,8 +167,7 @@ def _write_block(matrix: Matrix, arrays: Sequence[zarr.Array], block: tuple[int,
     first, parts = block
     counts = np.zeros((2, len(parts), matrix.width), arrays[0].dtype)
     for at, part in enumerate(parts):
-        with undamaged(part):
-            matrix.unpack(part.read_bytes(), *counts[:, at])
+        matrix.unpack(read_part(part), *counts[:, at])
     for array, values in zip(arrays, counts, strict=True):
         for start in range(0, matrix.width, width := array.chunks[1]):  # zarr would copy every chunk at once
             array[first : first + len(parts), start : start + width] = values[:, start : start + width]

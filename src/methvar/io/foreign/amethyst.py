@@ -13,16 +13,19 @@ import pandas as pd
 
 from methvar._checks import listing
 from methvar._data import Data
+from methvar._parallel import takes_n_jobs
 from methvar._paths import StrPath, as_path
 from methvar.genome.sites import POSITION_BITS, Sites, Unit, run_starts
 from methvar.io.calls.cells import CallFile, Cell, file_names, natural_key
-from methvar.io.calls.reader import CellSites, make_reader, site_totals
+from methvar.io.calls.reader import CellSites, Reader, make_reader, site_totals
 from methvar.io.counting.plan import RegionSet, RegionSets, plan_features
-from methvar.io.counting.read_calls import count_source
-from methvar.io.counting.sources import FileSource
+from methvar.io.counting.sources import CellSource
+from methvar.io.counting.to_memory import count_in_memory
+from methvar.io.counting.to_zarr import count_to_zarr
 from methvar.io.tables.sheet import check_files
 
 
+@takes_n_jobs
 def read_amethyst(
     files: StrPath | Sequence[StrPath],
     *,
@@ -66,7 +69,16 @@ def read_amethyst(
     >>> mv.io.read_amethyst("cells.h5", window=500).layers["mc"].tolist()
     [[1, 0]]
     """
-    contexts = make_reader(context=context, unit=unit).contexts
+    source = open_amethyst(files, make_reader(context=context, unit=unit))
+    features = plan_features(
+        regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
+    )
+    return count_in_memory(source, features) if out is None else count_to_zarr(source, features, out)
+
+
+def open_amethyst(files: StrPath | Sequence[StrPath], reader: Reader) -> CellSource:
+    """Find the cells of the files, without reading their calls."""
+    contexts, unit = reader.contexts, reader.unit
     paths = [as_path(path).absolute() for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     check_files(paths, source="`files`")
     stems = file_names([path.with_suffix("") for path in paths]) if paths else []
@@ -81,12 +93,8 @@ def read_amethyst(
     obs = pd.DataFrame(
         {"barcode": [cell.name for cell in cells], "file": pd.Categorical([str(f[0]) for f in found])}, names
     )
-    source = FileSource(cells, obs, contexts, unit, "amethyst", partial(_read, contexts, unit))
-    features = plan_features(
-        regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
-    )
-    params = {"unit": unit, "window": window, "step": step}
-    return count_source(source, features, params, key="read_amethyst", out=out, n_jobs=n_jobs)
+    read = partial(_read, contexts, unit)
+    return CellSource(cells, obs, contexts, unit, read, "amethyst", {"unit": unit}, "read_amethyst")
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from methvar._checks import check_integer, listing
+from methvar._checks import check_integer
 from methvar._docs import documented
 from methvar._logging import progress
-from methvar._parallel import ordered_map
+from methvar._parallel import ordered_map, takes_n_jobs
 from methvar._paths import StrPath, as_path
-from methvar.io.commit import hidden_work, working
+from methvar.io.commit import results_folder, starts_with
 
 from .view import GroupBy, view_store
 
@@ -22,6 +22,7 @@ _TRACK_LINE = 'track type=bedGraph name="{}" viewLimits=0:1 autoScale=off\n'
 
 
 @documented
+@takes_n_jobs
 def write_bedgraph(
     store: StrPath,
     folder: StrPath,
@@ -43,8 +44,8 @@ def write_bedgraph(
     ----------
     {store}
     folder
-        Where to write ``<group>.bedGraph``. Characters that file names cannot hold become underscores. An earlier
-        track of the same name is replaced, and any other file of that name is refused.
+        Where to write ``<group>.bedGraph``. Characters that file names cannot hold become underscores. The tracks take
+        the place of those that an earlier call wrote there. Other files, and tracks that you edited, always stay.
     groupby, groups, cells, context
         As for :func:`methvar.tl.variable_regions`. Without `groupby`, all cells form the group ``all``.
     window
@@ -98,28 +99,21 @@ def write_bedgraph(
         return found
 
     folder = as_path(folder)
-    paths = [folder / f"{stem}.bedGraph" for stem in _file_stems(names)]
+    files = [f"{stem}.bedGraph" for stem in _file_stems(names)]
     spans = [(chrom, *ends) for chrom in sorted(view.chroms) for ends in view.slices(chrom, window)]
-    with working(hidden_work(folder, "*.bedGraph"), folder, wait=True) as work:
-        if taken := [path for path in paths if path.exists() and not _is_track(path)]:
-            raise ValueError(f"methvar did not write {listing(taken)}, and will not replace it. Name another `folder`.")
-        scratch = [work.staging / path.name for path in paths]
-        for path, name in zip(scratch, names, strict=True):
-            path.write_bytes(_TRACK_LINE.format(re.sub(r'["\s]', " ", name)).encode())
-        for found in progress(ordered_map(text, spans, n_jobs=n_jobs), "Writing tracks", total=len(spans)):
+
+    def unlisted(entries: list[str]) -> list[str]:
+        """Tell the tracks of release 0.1.0 from other files, such as a cell's calls from MethylDackel."""
+        return [file for file in entries if file in files and starts_with(folder / file, _TRACK_LINE.format(".*"))]
+
+    with results_folder(folder, "tracks", writes=files, unlisted=unlisted, option="folder") as work:
+        for file, name in zip(files, names, strict=True):
+            (work.staging / file).write_bytes(_TRACK_LINE.format(re.sub(r'["\s]', " ", name)).encode())
+        for found in progress(ordered_map(text, spans), "Writing tracks", total=len(spans)):
             for code, rows in found.items():
-                with scratch[code].open("ab") as file:
-                    file.write(rows)
-        work.commit(dict(zip(scratch, paths, strict=True)))
-    return dict(zip(names, paths, strict=True))
-
-
-def _is_track(path: Path) -> bool:
-    """Tell a file of ours from others, such as a cell's calls from MethylDackel."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return bool(re.fullmatch(_TRACK_LINE.format(".*").encode(), file.readline()))
+                with (work.staging / files[code]).open("ab") as track:
+                    track.write(rows)
+    return {name: folder / file for name, file in zip(names, files, strict=True)}
 
 
 def _file_stems(names: Sequence[str]) -> list[str]:

@@ -12,13 +12,13 @@ import pandas as pd
 from methvar._checks import check_unused, listing
 from methvar._docs import documented
 from methvar._logging import logger, progress, timed, warn
-from methvar._parallel import ordered_map, thread_count
+from methvar._parallel import ordered_map, takes_n_jobs
 from methvar._paths import StrPath, as_path
 from methvar.genome.chromosomes import chrom_key
 from methvar.genome.sites import Sites, Unit
 from methvar.io.calls.cells import Cell, Files, resolve_cells
 from methvar.io.calls.reader import Reader, make_reader
-from methvar.io.calls.resume import PARTS, file_state, fingerprint, undamaged, write_parts
+from methvar.io.calls.resume import PARTS, Packed, file_state, fingerprint, pack, read_part, write_parts
 from methvar.io.commit import Work, is_unfinished, is_vacant, working
 
 from .methscan import PrepareFolder, is_prepare_folder
@@ -27,9 +27,11 @@ from .writer import Rows, batch_ranges, commit, write_batch
 
 # These change what the stored counts mean, so all cells of a store must share them.
 _FIXED_OPTIONS = ("contexts", "unit", "modification", "pool_strands", "spike_in")
+_LIGHT_PACKING = -100  # positions hardly compress, so time spent on them is lost
 
 
 @documented
+@takes_n_jobs
 def import_calls(
     files: Files,
     store: StrPath,
@@ -96,7 +98,6 @@ def import_calls(
         fasta=fasta,
         spike_in=spike_in,
     )
-    thread_count(n_jobs)  # refused here, since a cluster would not look at it
     path = as_path(store).resolve()
     if is_site_store(files):
         raise ValueError(f"`files` is the site store {files}. Give the calls first, and the store second.")
@@ -111,7 +112,7 @@ def import_calls(
     if is_unfinished(unfinished(path)) or _changes(path, reader, source, append):
         with working(unfinished(path), path, keeps=PARTS) as work:
             if changes := _changes(path, reader, source, append):
-                _apply(*changes, source, work, n_jobs)
+                _apply(*changes, source, work)
                 return path
     logger.info("%s already holds these cells.", path)
     return path
@@ -127,20 +128,13 @@ def _changes(
     return (before, new, obs) if new or not _same_annotations(before.obs, obs) else None
 
 
-def _apply(
-    before: SiteStore,
-    new: list[int],
-    obs: pd.DataFrame,
-    source: "PrepareFolder | _Files",
-    work: Work,
-    n_jobs: int | None,
-) -> None:
+def _apply(before: SiteStore, new: list[int], obs: pd.DataFrame, source: "PrepareFolder | _Files", work: Work) -> None:
     if not new:
         commit(before, replace(before, obs=obs), work)
         logger.info("Updated the cells' annotations.")
         return
     with timed(f"Imported {len(new):,} cells"):
-        totals, parts = source.write(new, before, work.staging, n_jobs)
+        totals, parts = source.write(new, before, work.staging)
         names = source.obs.index[new]
         _check_contents(before, parts, dict(zip(names, totals, strict=True)))
         cells = [StoredCell(name, source.fingerprints[at], n) for name, at, n in zip(names, new, totals, strict=True)]
@@ -226,23 +220,20 @@ class _Files:
         parsing = repr((reader.format, reader.fasta))
         self.fingerprints = [fingerprint(cell._replace(name=""), parsing) for cell in self.cells]
 
-    def write(
-        self, chosen: list[int], store: SiteStore, folder: Path, n_jobs: int | None
-    ) -> tuple[list[dict[str, int]], list[Part]]:
+    def write(self, chosen: list[int], store: SiteStore, folder: Path) -> tuple[list[dict[str, int]], list[Part]]:
         """Write the `chosen` cells under `folder` as the next cells of `store`; return their totals and files."""
         cells, first = [self.cells[at] for at in chosen], len(store.cells)
-        stage = partial(_stage, self.reader)
         options = repr(self.reader) + file_state(self.reader.fasta)
-        staged = list(write_parts(stage, cells, unfinished(store.path), options=options, n_jobs=n_jobs))
-        totals, spelling = [], store.spellings()
-        for path in staged:
-            with undamaged(path), path.open("rb") as file:
-                names, values, chroms = (np.load(file).tolist() for _ in range(3))
-            totals.append(dict(zip(names, values, strict=True)))
+        staged, totals, spelling = [], [], store.spellings()
+        for path in write_parts(partial(_stage, self.reader), cells, unfinished(store.path), options):
+            notes = read_part(path).notes
+            staged.append(path)
+            totals.append(notes["totals"])
+            chroms = [name for names in notes["chroms"] for name in names]
             spelling = {chrom_key(name): name for name in reversed(chroms)} | spelling
 
-        def pack(batch: range) -> list[Part]:
-            loaded = [_unstage(staged[cell - first], self.reader) for cell in batch]
+        def write_cells(batch: range) -> list[Part]:
+            loaded = [_unstage(read_part(staged[cell - first])) for cell in batch]
             return [
                 part
                 for context, sites in zip(self.reader.contexts, zip(*loaded, strict=True), strict=True)
@@ -251,34 +242,24 @@ class _Files:
 
         sizes = (sum(counts[f"n_sites_{context}"] for context in self.reader.contexts) for counts in totals)
         batches = list(batch_ranges(sizes, first))
-        packed = progress(ordered_map(pack, batches, n_jobs=n_jobs), "Writing the store", total=len(batches))
-        return totals, [part for parts in packed for part in parts]
+        written = progress(ordered_map(write_cells, batches), "Writing the store", total=len(batches))
+        return totals, [part for parts in written for part in parts]
 
 
-def _stage(reader: Reader, cell: Cell, path: Path) -> None:
-    """Save a parsed cell as a run of arrays: its totals, all its chromosomes, then the sites of each context."""
-    found = reader.read(cell)
-    arrays: list[Any] = [list(found.totals), list(found.totals.values())]
-    arrays.append([name for sites in found.sites.values() for name in sites.chroms])
-    for context in reader.contexts:
-        sites = found.sites[context]
+def _stage(reader: Reader, cell: Cell) -> bytes:
+    """Parse a cell, and pack four arrays for each context."""
+    found, arrays = reader.read(cell), []
+    by_context = [found.sites[context] for context in reader.contexts]
+    for sites in by_context:
         count = np.min_scalar_type(sites.cov.max(initial=0))
-        arrays += [
-            sites.chroms,
-            sites.bounds,
-            sites.pos.astype(np.uint32),
-            sites.mc.astype(count),
-            sites.cov.astype(count),
-        ]
-    with path.open("wb") as file:
-        for array in arrays:
-            np.save(file, array)
+        arrays += [sites.bounds, sites.pos.astype(np.uint32), sites.mc.astype(count), sites.cov.astype(count)]
+    notes = {"totals": found.totals, "chroms": [sites.chroms for sites in by_context]}
+    return pack(notes, arrays, level=_LIGHT_PACKING)
 
 
-def _unstage(path: Path, reader: Reader) -> list[Sites]:
-    with undamaged(path), path.open("rb") as file:
-        arrays = [np.load(file) for _ in range(3 + 5 * len(reader.contexts))]
-    return [Sites(tuple(arrays[at].tolist()), *arrays[at + 1 : at + 5]) for at in range(3, len(arrays), 5)]
+def _unstage(cell: Packed) -> list[Sites]:
+    chroms = cell.notes["chroms"]
+    return [Sites(tuple(names), *(cell[4 * at + k] for k in range(4))) for at, names in enumerate(chroms)]
 
 
 def _by_chromosome(cells: Sequence[Sites], numbers: range, spelling: dict[str, str]) -> Iterator[Rows]:

@@ -41,7 +41,6 @@ class PrepareFolder:
         parsing = ("format", "modification", "pool_strands", "fasta", "spike_in")
         reason = "on a MethSCAn folder, whose calls are already parsed"
         check_unused(make_reader, reason, **{name: getattr(reader, name) for name in parsing})
-        folder = as_path(folder)
         self.folder, self.context = folder, reader.contexts[0]
         self.matrices = sorted(folder.glob("*.npz"), key=natural_key)
         if not self.matrices or not (folder / _STATS).is_file():
@@ -64,9 +63,7 @@ class PrepareFolder:
         if unfiltered and self.stats["n_meth"].sum() < 0.2 * self.stats["n_obs"].sum():
             warn(f"{folder} seems to mix CG and CH sites, as MethSCAn keeps all rows of ALLC files. Import those.")
 
-    def write(
-        self, chosen: list[int], store: SiteStore, folder: Path, n_jobs: int | None
-    ) -> tuple[list[dict[str, int]], list[Part]]:
+    def write(self, chosen: list[int], store: SiteStore, folder: Path) -> tuple[list[dict[str, int]], list[Part]]:
         """Write the `chosen` cells under `folder` as the next cells of `store`; return their totals and files."""
         first, spelling, stats = len(store.cells), store.spellings(), self.stats.iloc[chosen]
         batches, parts, seen = list(batch_ranges(stats["n_obs"], first)), [], np.zeros(len(chosen), np.int64)
@@ -83,9 +80,8 @@ class PrepareFolder:
         if not np.array_equal(seen, stats["n_obs"]):
             raise ValueError(f"{self.folder} is incomplete: its .npz files do not add up to {_STATS}. {_REMEDY}")
         keys = [f"{name}_{self.context}" for name in ("n_sites", "mc", "cov")]
-        return [
-            dict(zip(keys, row, strict=True)) for row in stats[["n_obs", "n_meth", "n_obs"]].to_numpy().tolist()
-        ], parts
+        totals = stats[["n_obs", "n_meth", "n_obs"]].to_numpy().tolist()
+        return [dict(zip(keys, row, strict=True)) for row in totals], parts
 
     def _load(self, path: Path) -> sparse.csc_matrix:
         try:

@@ -80,6 +80,11 @@ class SiteStore:
         """The contexts whose sites are stored."""
         return self.options["contexts"]
 
+    @property
+    def files(self) -> set[str]:
+        """The store's own files, by their paths in it."""
+        return {MANIFEST, *(part.file for part in self.parts)}
+
     def context(self, name: str | None) -> str:
         """Return the stored context that `name` means. None stands for the only one, or else CG."""
         found = self.contexts[0] if name is None and len(self.contexts) == 1 else context_name(name or "CG")
@@ -120,12 +125,10 @@ class SiteStore:
             wanted &= pl.col("chrom") == chrom
         return rows.filter(wanted).select("cell", "pos", "mc", "cov").collect()
 
-    def map_cells(
-        self, function: Callable[[CellSites], R], contexts: Sequence[str], unit: Unit, *, n_jobs: int | None = None
-    ) -> Iterator[R]:
+    def map_cells(self, function: Callable[[CellSites], R], contexts: Sequence[str], unit: Unit) -> Iterator[R]:
         """Yield `function` of each cell's sites, in the order of `obs`, from threads or dask.distributed workers."""
         work = partial(_map_batch, function, unit)
-        batches = ordered_map(work, self._batches(contexts), n_jobs=n_jobs, distribute=True)
+        batches = ordered_map(work, self._batches(contexts), distribute=True)
         yield from progress((result for batch in batches for result in batch), "Reading cells", total=len(self.cells))
 
     def _batches(self, contexts: Sequence[str]) -> Iterator["_Batch"]:
@@ -234,17 +237,15 @@ class _Batch(NamedTuple):
 
 
 def _map_batch(function: Callable[[CellSites], R], unit: Unit, batch: _Batch) -> list[R]:
-    return [function(sites) for sites in _batch_sites(batch, unit)]
-
-
-def _batch_sites(batch: _Batch, unit: Unit) -> Iterator[CellSites]:
     readers = [_context_sites(batch, parts) for parts in batch.parts.values()]
+    results = []
     for cell, *found in zip(batch.cells, *readers, strict=True):
         sites, totals = dict(zip(batch.parts, found, strict=True)), dict(cell.totals)
         if unit != batch.unit:
             for name in sites:
                 totals |= site_totals(name, sites[name], unit)
-        yield CellSites(sites, totals)
+        results.append(function(CellSites(sites, totals)))
+    return results
 
 
 def _context_sites(batch: _Batch, parts: list[Part]) -> Iterator[Sites]:

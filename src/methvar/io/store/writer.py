@@ -73,9 +73,7 @@ def commit(before: SiteStore, after: SiteStore, work: Work) -> None:
     """Turn the store `before`, which may have no cells, into `after`, whose new files are staged in `work`."""
     after.save(work.staging)
     if not before.cells:
-        if after.path.exists():
-            after.path.rmdir()
-        work.commit({work.staging: after.path})
+        work.create(work.staging, after.path)
         return
     added = after.parts[len(before.parts) :]
     for part in added:

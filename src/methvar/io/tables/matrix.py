@@ -1,5 +1,6 @@
 """Assemble an AnnData from the entries or layers of a count matrix."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,32 @@ class RepeatedEntry(Exception):
     """The first row that repeats a cell and feature, and the row that it repeats."""
 
 
+def is_dense(shape: tuple[int, int], n_stored: int, dtype: np.dtype, *, roomy: int) -> bool:
+    """Choose dense layers up to `roomy` entries, and beyond unless CSR with `n_stored` values halves their memory."""
+    index_bytes = 4
+    dense_bytes, csr_bytes = 2 * shape[0] * shape[1] * dtype.itemsize, n_stored * (dtype.itemsize + index_bytes)
+    return shape[0] * shape[1] <= roomy or dense_bytes <= 2 * csr_bytes
+
+
+def csr_from_rows(
+    rows: Iterable[tuple[np.ndarray, np.ndarray]], shape: tuple[int, int], filled: tuple[int, int], dtype: np.dtype
+) -> dict[str, Any]:
+    """Join each cell's rising columns and 2 x columns counts, given how many values of each layer are not zero."""
+    index = np.int32 if max(filled) < 2**31 else np.int64
+    layers = [(np.empty(n, dtype), np.empty(n, index), np.zeros(shape[0] + 1, index)) for n in filled]
+    for at, (columns, counts) in enumerate(rows):
+        for values, (data, indices, indptr) in zip(counts, layers, strict=True):
+            kept = np.flatnonzero(values != 0)
+            span = slice(indptr[at], indptr[at] + len(kept))
+            data[span], indices[span], indptr[at + 1] = values[kept], columns[kept], span.stop
+    return {name: sparse.csr_matrix(layer, shape) for name, layer in zip(("mc", "cov"), layers, strict=True)}
+
+
 def layers_from_entries(
     cells: np.ndarray, features: np.ndarray, mc: np.ndarray, cov: np.ndarray, *, shape: tuple[int, int]
 ) -> dict[str, Any]:
     """Place counts at their cells and features: densely, or as CSR if the matrix is large and mostly unobserved."""
-    if shape[0] * shape[1] <= max(_DENSE_ENTRIES, 3 * len(cov)):
+    if is_dense(shape, np.count_nonzero(mc) + len(cov), np.dtype(np.int32), roomy=_DENSE_ENTRIES):
         layers: dict[str, Any] = {"mc": np.zeros(shape, np.int32), "cov": np.zeros(shape, np.int32)}
         listed = np.zeros(shape, bool)
         for first in range(0, len(cov), 2**20):

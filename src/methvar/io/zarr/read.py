@@ -1,9 +1,10 @@
 """Open an AnnData or MuData in zarr, with lazy layers."""
 
-import uuid
+import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import anndata as ad
 import zarr
@@ -15,29 +16,22 @@ from methvar._paths import StrPath, as_path
 from methvar.io.commit import finish_commit
 from methvar.io.tables.matrix import widened
 
-from .snapshot import Snapshot, is_whole, rescued, sweep
+from .snapshot import Snapshot, file_times, is_whole, rescued, stamp, sweep
 
 FORMAT_VERSION = 1
 COUNTS = ("mc", "cov")
 SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 """What is held in memory."""
 MUDATA_SLOTS = (*SLOTS, "obsmap", "varmap")
+SEEN = "zarr_states"
+"""The entry of ``uns`` that lists each `state` of a store that the object was read from or saved as."""
+ORIGINS: dict[str, tuple[Path, int]] = {}
+"""The path and `stamp` of each stored array, by the name of its dask array, which subsetting or arithmetic changes."""
 
-
-class Origin(NamedTuple):
-    """Where a lazy array comes from."""
-
-    store: Path
-    key: str
-    stamp: int | None
-    revision: str | None
-    """Of the store's results, when it was opened."""
-    opening: str
-    """Tells this call of `read_zarr` from others."""
-
-
-ORIGINS: dict[str, Origin] = {}
-"""By the name of the dask array, which any subsetting or arithmetic changes."""
+_ELEMENTS = "|".join([*MUDATA_SLOTS, "X", "layers", "raw", "mod"])
+_METADATA = r"zarr\.json|\.z(array|attrs|group|metadata)"
+ZARR_FILE = re.compile(rf"{_METADATA}|({_ELEMENTS})/(.+/)?({_METADATA}|c|(c\.)?\d+(\.\d+)*)")
+"""The files of a store that are the object's, unlike any that a user put there."""
 
 
 def read_zarr(path: StrPath) -> Data:
@@ -54,7 +48,8 @@ def read_zarr(path: StrPath) -> Data:
     Returns
     -------
     An AnnData or MuData whose ``layers`` and ``X`` are dask arrays, with everything else in memory. Whole numbers in
-    ``layers["mc"]`` and ``layers["cov"]`` are int32 or wider, however they are stored.
+    ``layers["mc"]`` and ``layers["cov"]`` are int32 or wider, however they are stored. ``uns["zarr_states"]`` lets
+    :func:`write_zarr` see whether another job has saved to the store since.
 
     Examples
     --------
@@ -73,17 +68,15 @@ def read_zarr(path: StrPath) -> Data:
     if not path.exists():
         raise FileNotFoundError(f"There is no store {path}. Check the path.")
     sweep(path)
-    revision, opening = mark(path).get("revision"), uuid.uuid4().hex
-    keys = [key for group in modality_groups(open_root(path)).values() for key in array_keys(group)]
-    snapshot = Snapshot(path, keys)
+    opened_state, snapshot = state(path), Snapshot(path)
     root = zarr.open_group(snapshot, mode="r")
-    if mark(path).get("revision") != revision:
+    if state(path) != opened_state:
         raise ValueError(f"Another job saved to {path} while it was being opened. Open it again.")
 
     def lazy(element: Any) -> Any:
         array = ad.experimental.read_elem_lazy(element)
         array = widened(array) if element.basename in COUNTS else array
-        ORIGINS[array.name] = Origin(path, element.path, snapshot.stamps.get(element.path), revision, opening)
+        ORIGINS[array.name] = (path / element.path, stamp(snapshot.root / element.path))
         return array
 
     def modality(group: Any) -> ad.AnnData:
@@ -93,7 +86,9 @@ def read_zarr(path: StrPath) -> Data:
         return ad.AnnData(arrays.get("X"), layers=layers, raw=raw, **_in_memory(group))
 
     opened = {name: modality(group) for name, group in modality_groups(root).items()}
-    return assemble(opened, {} if "" in opened else _in_memory(root, MUDATA_SLOTS), root.attrs.get("axis", 0))
+    data = assemble(opened, {} if "" in opened else _in_memory(root, MUDATA_SLOTS), root.attrs.get("axis", 0))
+    data.uns[SEEN] = [opened_state]
+    return data
 
 
 def work_folder(store: Path) -> Path:
@@ -116,6 +111,13 @@ def mark(store: Path) -> dict[str, Any]:
     if (version := found.get("format_version", 0)) > FORMAT_VERSION:
         raise ValueError(f"{store} has format version {version}, and this methvar reads {FORMAT_VERSION}. Upgrade it.")
     return found
+
+
+def state(store: Path) -> str:
+    """Return a name that changes whenever any program writes to the store."""
+    revision = mark(store).get("revision")  # for file systems whose clock is coarse
+    times = sorted(item for item in file_times(store).items() if ZARR_FILE.fullmatch(item[0]))
+    return hashlib.sha256(repr((revision, times)).encode()).hexdigest()[:16]
 
 
 def modality_groups(root: Any) -> dict[str, Any]:

@@ -10,8 +10,9 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +23,16 @@ from methvar._logging import logger, warn
 from methvar.io.commit import LOCK, files_under
 
 _PREFIX = ".methvar-snapshot-"
-_ORIGIN, _FILES = "origin.txt", "files"
+_ORIGIN, _FILES = "origin.json", "files"
 
 
 class Snapshot(LocalStore):
     """A read-only store that gives what `origin` held when it was opened, or an error, and never zeros instead."""
 
-    def __init__(self, origin: Path, arrays: Iterable[str]) -> None:
-        self.origin = origin
-        self.stamps = {key: stamp(origin / key) for key in arrays}
+    get_sync = None  # type: ignore[assignment]  # it would bypass the checks of `get`
+
+    def __init__(self, origin: Path) -> None:
+        self.origin, self.times = origin, file_times(origin)
         taken = _take(origin) if os.access(origin, os.W_OK) else None
         super().__init__(taken[0] / _FILES if taken else origin, read_only=True)
         if taken:
@@ -40,28 +42,29 @@ class Snapshot(LocalStore):
         self._is_open = True  # without asking for the links, which another machine may not see
 
     async def get(self, key: str, *args: Any, **options: Any) -> Any:
-        """Read from the links or, where there are none, from the store if its array is still the same."""
-        if self.root != self.origin:
-            value = await super().get(key, *args, **options)
-            if value is not None or self.root.exists():
-                return value
-        value = None
+        """Read a file through its link or, if that is gone, from the store while the file there is still the same."""
+        if key not in self.times:  # zarr stores no chunk that is all zeros
+            return None
+        if self.root != self.origin and (value := await super().get(key, *args, **options)) is not None:
+            return value
         with suppress(FileNotFoundError):
             value = await LocalStore(self.origin, read_only=True).get(key, *args, **options)
-        for array, opened in self.stamps.items():
-            if key.startswith(f"{array}/") and stamp(self.origin / array) != opened:
-                raise ValueError(
-                    f"{self.origin} was replaced or removed after these layers were opened. Open it again with "
-                    "`methvar.io.read_zarr`."
-                )
-        return value
+            if value is not None and (self.origin / key).lstat().st_mtime_ns == self.times[key]:
+                return value
+        raise ValueError(
+            f"{self.origin} was replaced or removed after these layers were opened. Open it again with "
+            "`methvar.io.read_zarr`."
+        )
 
 
-def stamp(node: Path) -> int | None:
-    """Return when a zarr array or group was made. Links and copies by `link_files` keep that time."""
-    with suppress(FileNotFoundError):
-        return _attributes_file(node).stat().st_mtime_ns
-    return None
+def file_times(store: Path) -> dict[str, int]:
+    """Return when each file of a store was written. Links and copies keep that time."""
+    return {name: (store / name).lstat().st_mtime_ns for name in files_under(store, follow_links=True)}
+
+
+def stamp(node: Path) -> int:
+    """Return when a zarr array or group was made."""
+    return _attributes_file(node).stat().st_mtime_ns
 
 
 def is_whole(store: Path) -> bool:
@@ -73,16 +76,20 @@ def is_whole(store: Path) -> bool:
     return "encoding-type" in content.get("attributes", content)
 
 
-def link_files(source: Path, target: Path, names: Iterable[str]) -> None:
+def link_files(source: Path, target: Path, names: Iterable[str], *, may_copy: bool = True) -> None:
     """Give `target` these files of `source`: as hard links or, where the file system has none, as copies."""
-
-    def link_or_copy(old: Path, new: Path) -> None:
+    for name in names:
+        old, new = source / name, target / name
+        new.parent.mkdir(parents=True, exist_ok=True)
         try:
-            _link(old, new)
+            if old.is_symlink():  # a relative one would lead nowhere from its new place
+                new.symlink_to(old.resolve())
+            else:
+                os.link(old, new)
         except OSError:
-            _copy(old, new)
-
-    _place_files(source, target, names, link_or_copy)
+            if not may_copy:
+                raise
+            shutil.copy2(old, new)
 
 
 def sweep(store: Path) -> None:
@@ -106,42 +113,23 @@ def _attributes_file(node: Path) -> Path:
 
 
 def _places(store: Path) -> list[Path]:
-    return [Path(tempfile.gettempdir()), store.parent]
-
-
-def _link(old: Path, new: Path) -> None:
-    if old.is_symlink():  # a relative one would lead nowhere from its new place
-        new.symlink_to(old.resolve())
-    else:
-        os.link(old, new)
-
-
-def _copy(old: Path, new: Path) -> None:
-    shutil.copy2(old, new)
-
-
-def _place_files(source: Path, target: Path, names: Iterable[str], place: Callable[[Path, Path], Any]) -> None:
-    for name in names:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        place(source / name, target / name)
+    """List where a snapshot may lie. The temporary folder is the last resort, since cleaners empty it."""
+    return [store.parent, Path(tempfile.gettempdir())]
 
 
 def _take(store: Path) -> tuple[Path, BaseFileLock] | None:
     """Make a snapshot in the first way that works. Links cannot leave a file system, and some have none."""
-    temporary, beside = _places(store)
     names = files_under(store)
-    ways: list[tuple[Path, Callable]] = [(temporary, _link), (beside, _link), (beside, _copy), (temporary, _copy)]
-    for place, how in ways:
+    for may_copy, place in product((False, True), _places(store)):
         with suppress(OSError):
             folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place))
             lock = FileLock(folder / LOCK, thread_local=False)
             try:
                 lock.acquire()
-                (folder / _ORIGIN).write_bytes(os.fsencode(store))
-                if how is _copy:
+                (folder / _ORIGIN).write_text(json.dumps([str(store), len(names)]))
+                if may_copy:
                     logger.info("Copying %s for its layers to read from, since it cannot be hard-linked.", store)
-                _place_files(store, folder / "draft", names, how)
-                (folder / "draft").rename(folder / _FILES)
+                link_files(store, folder / _FILES, names, may_copy=may_copy)
                 return folder, lock
             except BaseException:
                 lock.release()
@@ -152,17 +140,14 @@ def _take(store: Path) -> tuple[Path, BaseFileLock] | None:
 
 
 def _release(folder: Path, lock: BaseFileLock, owner: int) -> None:
-    """Remove a snapshot, unless it is all that is left of its store."""
+    """Remove a snapshot, unless it is whole and its store is not."""
     if os.getpid() != owner:  # a forked child
         return
-    with suppress(OSError):
-        if (files := folder / _FILES).exists():
-            store = Path(os.fsdecode((folder / _ORIGIN).read_bytes()))
-            if store.is_dir() and not is_whole(store):
-                copy = store.with_name(f"{store.name}.rescued-{folder.name.removeprefix(_PREFIX)}")
-                shutil.move(files, copy)
-                logger.warning("%s was left half written. What it held before is in %s.", store, copy)
-            else:
-                files.rename(folder / "draft")  # at one stroke, so that no reader takes a removed chunk for zeros
+    with suppress(OSError, ValueError):
+        name, n_files = json.loads((folder / _ORIGIN).read_text()) if (folder / _ORIGIN).exists() else ("", -1)
+        if (store := Path(name)).is_dir() and not is_whole(store) and len(files_under(folder / _FILES)) == n_files:
+            copy = store.with_name(f"{store.name}.rescued-{folder.name.removeprefix(_PREFIX)}")
+            shutil.move(folder / _FILES, copy)
+            logger.warning("%s was left half written. What it held before is in %s.", store, copy)
         shutil.rmtree(folder, ignore_errors=True)
     lock.release()

@@ -14,6 +14,7 @@ import pandas as pd
 import zarr
 from scipy import sparse
 
+from methvar._checks import listing
 from methvar._data import Data
 from methvar._data.modalities import assemble, defaults_for, modalities
 from methvar._optional import require
@@ -25,19 +26,19 @@ from .read import (
     FORMAT_VERSION,
     MUDATA_SLOTS,
     ORIGINS,
+    SEEN,
     SLOTS,
-    Origin,
+    ZARR_FILE,
     array_keys,
     mark,
     modality_groups,
     open_root,
+    state,
     work_folder,
 )
 from .snapshot import link_files, stamp
 
-_ELEMENTS = "|".join([*MUDATA_SLOTS, "X", "layers", "raw", "mod"])
-_METADATA = r"zarr\.json|\.z(array|attrs|group|metadata)"
-_ZARR_FILE = re.compile(rf"{_METADATA}|({_ELEMENTS})/(.+/)?({_METADATA}|c|(c\.)?\d+(\.\d+)*)")
+_NOTES = re.compile(rf"(mod/[^/]+/)?uns/({SEEN}|read_\w+/store/.+)")  # about the store, and no results
 
 
 def write_zarr(adata: Data, path: StrPath) -> None:
@@ -51,9 +52,9 @@ def write_zarr(adata: Data, path: StrPath) -> None:
     adata
         An AnnData or MuData.
     path
-        The store of these counts, a new folder, or an earlier copy, which is replaced. Anything else is refused: so is
-        the store of the counts if cells or features were dropped or reordered, if ``mc`` or ``cov`` changed, or if
-        another job has saved to it since `adata` was opened.
+        A new folder, or a store of the same counts. A store is refused if anything in it would be lost: if cells or
+        features were dropped or reordered, if ``mc`` or ``cov`` differ, or if it has results that `adata` never had,
+        such as those that another job saved after `adata` was opened.
 
     Examples
     --------
@@ -68,20 +69,27 @@ def write_zarr(adata: Data, path: StrPath) -> None:
     """
     require("dask.array", extra="dask")
     path = as_path(path).resolve()
-    origins = [origin for origin in _origins(adata) if origin.store == path]
     with working(work_folder(path), path) as work:
-        noted, reused = ({"copy": True}, []) if is_vacant(path) else _plan(adata, path, origins)
+        is_new = is_vacant(path)
+        noted, reused = ({}, []) if is_new else (mark(path), _reusable(adata, path))
         store = work.staging / "store"
         # An array is readable only in a store of its own format.
         same_format = {"zarr_write_format": open_root(path).metadata.zarr_format} if reused else {}
         with _no_notices(), ad.settings.override(**same_format):
             write_object(_without(adata, reused), store)
-        files = files_under(path)
         arrays = tuple(f"{key}/" for key in reused)
-        link_files(path, store, [name for name in files if name.startswith(arrays) or not _ZARR_FILE.fullmatch(name)])
-        revision = f"{origins[0].opening if origins else ''}-{uuid.uuid4().hex}"
-        seal(store, noted | {"revision": revision})
+        staying = [name for name in files_under(path) if name.startswith(arrays) or not ZARR_FILE.fullmatch(name)]
+        seen = list(adata.uns.get(SEEN, ()))
+        if not is_new and state(path) not in seen and (lost := _lost(path, store, reused)):
+            raise ValueError(
+                f"Other results were saved to {path}, and would be lost: {listing(lost, 3)}. Give another `path`."
+            )
+        link_files(path, store, staying)
+        seal(store, noted | {"revision": uuid.uuid4().hex})
+        seen.append(state(store))
         work.commit({store: path})
+    if not adata.is_view:
+        adata.uns[SEEN] = seen
 
 
 def write_object(data: Data, store: Path) -> None:
@@ -123,37 +131,37 @@ def _prefix(modality: str) -> str:
     return f"mod/{modality}/" if modality else ""
 
 
-def _origins(data: Data) -> list[Origin]:
-    """List the stored arrays that the object's own are computed from."""
-    graphs = [array.dask for array in _arrays(data).values() if hasattr(array, "dask")]
-    return [ORIGINS[name] for graph in graphs for name in graph.layers if name in ORIGINS]
-
-
-def _plan(data: Data, store: Path, origins: list[Origin]) -> tuple[dict[str, Any], list[str]]:
-    """Refuse to lose what `store` holds. Return its next mark, and the arrays that stay."""
-    noted, root, arrays = mark(store), open_root(store), _arrays(data)
-    revision = noted.get("revision")
-    if revision and any(revision != o.revision and not revision.startswith(o.opening) for o in origins):
-        raise ValueError(
-            f"Other results were saved to {store} after this object was opened, and would be lost. Give another `path`."
-        )
-    if noted.get("copy") and not origins:
-        return noted, []
-
-    def is_untouched(key: str) -> bool:
-        origin = ORIGINS.get(getattr(arrays.get(key), "name", ""))
-        return origin is not None and origin[:3] == (store, key, stamp(store / key))
-
+def _reusable(data: Data, store: Path) -> list[str]:
+    """Return the arrays of `store` that can stay. Its counts must be among them."""
+    root, arrays = open_root(store), _arrays(data)
     stored = [key for group in modality_groups(root).values() for key in array_keys(group)]
-    counts = [key for key in stored if key.rpartition("layers/")[2] in COUNTS]
+    origins = {key: ORIGINS.get(getattr(array, "name", "")) for key, array in arrays.items()}
+    untouched = [key for key in stored if origins.get(key) == (store / key, stamp(store / key))]
+    doubtful = [key for key in stored if key.rpartition("layers/")[2] in COUNTS and key not in untouched]
     problem = _misfit(data, root)
-    if not problem and not (counts or origins):
-        problem = "the store is not the one that it came from"
-    if not problem and not all(is_untouched(key) or _equal(root[key], arrays.get(key)) for key in counts):
+    if not problem and not all(_equal(root[key], arrays.get(key)) for key in doubtful):
         problem = "its `mc` or `cov` differ from the store's"
     if problem:
         raise ValueError(f"Saving this object would replace the counts in {store}: {problem}. Give another `path`.")
-    return noted, [key for key in stored if key in counts or is_untouched(key)]
+    return untouched + doubtful
+
+
+def _lost(old_store: Path, new_store: Path, reused: list[str]) -> list[str]:
+    """List the entries of one store that another lacks, or has with other values."""
+    old_root, new_root = (zarr.open_group(path, mode="r", use_consolidated=False) for path in (old_store, new_store))
+
+    def is_kept(old: zarr.Array, new: Any) -> bool:
+        if not isinstance(new, zarr.Array) or old.shape != new.shape:
+            return False
+        bands = [slice(top, top + old.chunks[0]) for top in range(0, old.shape[0], old.chunks[0])] if old.ndim else [()]
+        has_nan = old.dtype.kind == new.dtype.kind == "f"
+        return all(np.array_equal(old[band], new[band], equal_nan=has_nan) for band in bands)
+
+    with _no_notices():
+        entries = {key: node for key, node in old_root.members(max_depth=None) if isinstance(node, zarr.Array)}
+    staying = tuple(f"{key}/" for key in reused)
+    results = [key for key in sorted(entries) if not f"{key}/".startswith(staying) and not _NOTES.fullmatch(key)]
+    return [key for key in results if not is_kept(entries[key], new_root.get(key))]
 
 
 def _misfit(data: Data, root: zarr.Group) -> str | None:
@@ -207,4 +215,6 @@ def _detached(data: Data, slot: str) -> Any:
     content = getattr(data, slot)
     if isinstance(content, pd.DataFrame):
         return content.copy()
-    return {name: value.copy() if data.is_view and slot != "uns" else value for name, value in content.items()}
+    if slot == "uns":
+        return {name: value for name, value in content.items() if name != SEEN}
+    return {name: value.copy() if data.is_view else value for name, value in content.items()}

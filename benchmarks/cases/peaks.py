@@ -4,6 +4,7 @@ import shutil
 import struct
 import subprocess
 import warnings
+import zlib
 from functools import partial
 
 import numpy as np
@@ -72,13 +73,11 @@ def annotation(size, folder):
 
 
 def bgzf(data):
-    import deflate
-
     for at in range(0, max(len(data), 1), 65_280):
         piece = data[at : at + 65_280]
-        body = deflate.deflate_compress(piece, 6) if piece else b"\3\0"  # the end-of-file block is fixed
+        body = zlib.compress(piece, 6, wbits=-15) if piece else b"\3\0"  # the end-of-file block is fixed
         yield struct.pack("<4BIBBH2sHH", 31, 139, 8, 4, 0, 0, 255, 6, b"BC", 2, len(body) + 25) + body
-        yield struct.pack("<II", deflate.crc32(piece), len(piece))
+        yield struct.pack("<II", zlib.crc32(piece), len(piece))
 
 
 def million_reads(peaks):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import methvar as mv
-from methvar.genome.nearest import nearest
+from methvar.genome.intervals import Intervals
 from methvar.pp import _cpg_density
 
 GTF = """\
@@ -54,13 +54,12 @@ spans = st.lists(st.tuples(st.integers(0, 60), st.integers(1, 20)), min_size=1, 
 @given(regions=spans, genes=spans)
 def test_nearest_equals_brute_force(regions, genes):
     (start, end), (gene_start, gene_end) = (np.cumsum(pairs, axis=1).T for pairs in (regions, genes))
-    gene, distance = nearest(start, end, gene_start, gene_end, gene_start)
+    gene, distance = Intervals(gene_start, gene_end).nearest(start, end, gene_start)
     for at, bases in enumerate(map(np.arange, start, end)):
         apart = np.array([np.abs(bases[:, None] - body).min() for body in map(np.arange, gene_start, gene_end)])
         assert distance[at] == apart[gene[at]] == apart.min()
-        if distance[at] == 0:
-            off_centre = np.abs(gene_start - bases.mean())
-            assert off_centre[gene[at]] == off_centre[apart == 0].min()
+        off_centre = np.abs(gene_start - bases.mean())
+        assert gene[at] == np.where(apart == apart.min(), off_centre, np.inf).argmin()
 
 
 @pytest.mark.parametrize("file_format", containers.FORMATS)

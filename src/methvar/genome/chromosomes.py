@@ -1,7 +1,7 @@
 """Chromosome names, which UCSC and Ensembl spell differently."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from methvar._checks import listing
 from methvar._logging import warn
@@ -31,11 +31,15 @@ def excluded_keys(exclude_chroms: str | Iterable[object]) -> dict[str, str]:
     return {chrom_key(name): str(name) for name in names}
 
 
-def warn_of_unknown_exclusions(excluded: Mapping[str, str], present: Iterable[object]) -> None:
-    """Point out `excluded` names that match nothing, unless they are usual ones, which data may well lack."""
-    present = list(present)
+def unknown_exclusions(excluded: Mapping[str, str], present: Iterable[object]) -> list[str]:
+    """Return the `excluded` names that match nothing, unless they are usual ones, which data may well lack."""
     unmatched = set(excluded).difference(map(chrom_key, present))
-    if unknown := sorted(excluded[key] for key in unmatched if not _USUAL_KEY.fullmatch(key)):
+    return sorted(excluded[key] for key in unmatched if not _USUAL_KEY.fullmatch(key))
+
+
+def warn_of_unknown_exclusions(excluded: Mapping[str, str], present: Collection[object]) -> None:
+    """Point out the `unknown_exclusions`."""
+    if unknown := unknown_exclusions(excluded, present):
         warn(
             f"`exclude_chroms` names {listing(unknown)}, which the data lack. Give whole names; "
             f"there are {listing(present, 30)}."

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from .chromosomes import chrom_key
+from .intervals import run_members, run_starts
 
 Unit: TypeAlias = Literal["sites", "reads"]
 POSITION_BITS = 32
@@ -107,19 +108,20 @@ class Regions:
     def count(self, sites: Sites) -> np.ndarray:
         """Return the sums of mc and cov in each region, as 2 x regions."""
         counts = np.zeros((2, self.size), np.int64)
-        for span, at, first, stop in self._hits(sites):
+        for span, at, first, stop in self.hits(sites):
             counts[:, at] = _sums(sites, span, first, stop)
         return counts
 
     def contain(self, sites: Sites) -> np.ndarray:
         """Tell which sites lie in any region."""
         inside = np.zeros(len(sites), bool)
-        for span, _, first, stop in self._hits(sites):
+        for span, _, first, stop in self.hits(sites):
             size = span.stop - span.start + 1
             inside[span] = np.cumsum(np.bincount(first, minlength=size) - np.bincount(stop, minlength=size))[:-1] > 0
         return inside
 
-    def _hits(self, sites: Sites) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+    def hits(self, sites: Sites) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield each chromosome's slice of `sites`, its regions, and where their sites start and stop in that slice."""
         for name, span in sites.spans():
             if found := self.by_key.get(chrom_key(name)):
                 at, start, end = found
@@ -136,11 +138,6 @@ def window_runs(pos: np.ndarray, width: int, step: int) -> tuple[np.ndarray, np.
     last = last[leaders]
     first = np.maximum((pos[leaders] - width) // step, np.append(-1, last[:-1])) + 1
     return first, last - first + 1
-
-
-def run_members(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Return the numbers in these runs."""
-    return np.arange(lengths.sum()) + np.repeat(first + lengths - np.cumsum(lengths), lengths)
 
 
 def count_windows(
@@ -162,6 +159,22 @@ def _sums(sites: Sites, span: slice, first: np.ndarray, stop: np.ndarray) -> np.
     return running.take(stop, axis=1) - running.take(first, axis=1)
 
 
-def run_starts(values: np.ndarray) -> np.ndarray:
-    """Return where each run of equal values begins."""
-    return np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+class Anchors:
+    """Positions with a direction, arranged for counting sites by their distance downstream of them."""
+
+    def __init__(
+        self, chroms: Sequence[str], codes: np.ndarray, pos: np.ndarray, minus: np.ndarray, flank: int
+    ) -> None:
+        """Take the chromosomes as ``chroms[code]``, and reach from `flank` bases upstream to just short of as many."""
+        self._pos, self._sign, self._flank = pos, np.where(minus, -1, 1), flank
+        self._around = Regions(chroms, codes, pos + minus - flank, pos + minus + flank)
+
+    def count(self, sites: Sites, bin_size: int) -> np.ndarray:
+        """Return the sums of mc and cov by distance, as 2 x bins."""
+        n_bins = 2 * self._flank // bin_size
+        counts = np.zeros((2, n_bins), np.int64)
+        for span, anchors, first, stop in self._around.hits(sites):
+            anchor, site = np.repeat(anchors, stop - first), span.start + run_members(first, stop - first)
+            bins = (self._sign[anchor] * (sites.pos[site] - self._pos[anchor]) + self._flank) // bin_size
+            counts += np.array([np.bincount(bins, values[site], n_bins) for values in (sites.mc, sites.cov)], np.int64)
+        return counts

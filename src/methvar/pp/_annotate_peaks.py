@@ -10,8 +10,8 @@ from methvar._data.peaks import PARTS
 from methvar._docs import documented
 from methvar._paths import StrPath
 from methvar.genome.chromosomes import check_shared_chroms
-from methvar.genome.overlaps import Intervals
-from methvar.io.annotation.blocks import Axis, strand_signs
+from methvar.genome.intervals import Axis, Intervals
+from methvar.io.annotation.blocks import blocks_on, on_axis, strand_signs
 from methvar.io.annotation.gtf import read_gtf
 from methvar.io.annotation.regions import var_regions
 
@@ -70,7 +70,7 @@ def annotate_peaks(
         peaks[name] = column(adata, "var", name).array
     axis = Axis(peaks["chrom"].unique())
     exons, transcripts = _read_transcripts(gtf, axis)
-    blocks, strand = axis.blocks(peaks), strand_signs(peaks)
+    blocks, strand = blocks_on(axis, peaks), strand_signs(peaks)
 
     in_exons = _hosts(_pieces(blocks, strand, exons), transcripts)
     in_spans = _hosts(_pieces(blocks, strand, transcripts.assign(host=transcripts.index, before=0)), transcripts)
@@ -102,9 +102,9 @@ def _read_transcripts(gtf: StrPath, axis: Axis) -> tuple[pd.DataFrame, pd.DataFr
     rows = rows[rows["transcript_id"].notna()]
     if not (rows["feature"] == "exon").any():
         raise ValueError(f"{gtf} has no exon rows with a transcript_id. Give a GTF file with whole transcripts.")
-    origin = axis.origins(rows["chrom"])
+    start, end = on_axis(axis, rows, "start", "end")
     host = rows.groupby(["transcript_id", "chrom", "strand"], observed=True, sort=False).ngroup()
-    rows = rows.assign(start=rows["start"] + origin, end=rows["end"] + origin, sign=strand_signs(rows), host=host)
+    rows = rows.assign(start=start, end=end, sign=strand_signs(rows), host=host)
     is_exon = rows["feature"] == "exon"
 
     exons = rows[is_exon].drop_duplicates(["host", "start"])

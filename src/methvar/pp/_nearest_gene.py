@@ -9,13 +9,11 @@ from methvar._checks import check_integer, listing
 from methvar._data import Data, Result, modality, result_column, store
 from methvar._docs import documented
 from methvar._paths import StrPath
-from methvar.genome.chromosomes import check_shared_chroms, chrom_key
-from methvar.genome.nearest import nearest
+from methvar.genome.chromosomes import check_shared_chroms
+from methvar.genome.intervals import CHROM_SPAN, Axis, Intervals
+from methvar.io.annotation.blocks import on_axis
 from methvar.io.annotation.gtf import read_genes
 from methvar.io.annotation.regions import var_regions
-
-# Chromosomes are laid this far apart on one axis, so that genes on another are always too distant.
-_SPACING = 2**40
 
 
 @documented
@@ -75,15 +73,11 @@ def nearest_gene(
         genes = genes[genes["gene_type"].isin(wanted)]
     check_shared_chroms(regions["chrom"].unique(), genes["chrom"].unique(), names=("the features", str(gtf)))
 
-    numbers: dict[str, int] = {}
-
-    def on_axis(frame: pd.DataFrame, *columns: str) -> np.ndarray:
-        chrom = frame["chrom"].cat
-        number = np.array([numbers.setdefault(chrom_key(name), len(numbers)) for name in chrom.categories], np.int64)
-        return frame[list(columns)].to_numpy().T + _SPACING * number[chrom.codes]
-
-    gene, distance = nearest(*on_axis(regions, "start", "end"), *on_axis(genes, "start", "end", "tss"))
-    in_reach = distance <= min(_SPACING // 2, _SPACING if max_distance is None else max_distance)
+    axis = Axis(genes["chrom"].unique())
+    gene_start, gene_end, tss = on_axis(axis, genes, "start", "end", "tss")
+    start, end = on_axis(axis, regions, "start", "end")
+    gene, distance = Intervals(gene_start, gene_end).nearest(start, end, tss)
+    in_reach = distance <= min(CHROM_SPAN // 2, CHROM_SPAN if max_distance is None else max_distance)
 
     def label(name: str) -> pd.Categorical:
         return genes[name].array.take(np.where(in_reach, gene, -1), allow_fill=True).remove_unused_categories()

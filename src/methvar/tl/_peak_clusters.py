@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy.special import expit
 
 from methvar._checks import check_between, check_choice, listing
 from methvar._data import (
@@ -28,16 +27,15 @@ from methvar._data import (
 )
 from methvar._data.peaks import cluster_counts
 from methvar._docs import documented
-from methvar._logging import timed, warn
+from methvar._logging import progress, timed, warn
+from methvar._parallel import takes_n_jobs
 from methvar.core.peaks.clusters import Clustering, cluster_peaks
-from methvar.core.peaks.likelihood import beta_shapes
 
 KEY = "peak_clusters"
 _MOST_REPLICATES = 500
-_DEGREE_BINS = 50
-_DRAWS = 60_000
 
 
+@takes_n_jobs
 @documented
 def peak_clusters(
     adata: Data,
@@ -152,10 +150,10 @@ def peak_clusters(
                 learn_offsets=learn_offsets,
                 min_share=min_share,
                 rng=generator,
-                n_jobs=n_jobs,
+                track=progress,
             )
         fit = _summary(result, possible, where)
-        fit["expected_histogram"] = _expected_histogram(result, counts[1], generator)
+        fit["expected_histogram"] = result.expected_histogram(counts[1], generator)
         fit |= {"group": group, "replicates": adata.obs_names[rows]}
         for name, stem in ("cluster", "peak_cluster"), ("degree", "peak_degree"), ("prob", "peak_cluster_prob"):
             fit[f"{name}_key"] = result_column(stem, key_added, KEY) + suffix
@@ -213,8 +211,7 @@ def _conditions(adata: AnnData, groupby: str | None) -> list[tuple[str | None, s
 
 
 def _summary(result: Clustering, candidates: Sequence[int], where: str) -> dict[str, Any]:
-    log_weight, location, spread = result.best.mixture
-    size = len(location)
+    size = result.membership.shape[1]
     at_edge = len(candidates) > 1 and size > 1 and size in (candidates[0], candidates[-1])
     if at_edge:
         warn(
@@ -223,34 +220,14 @@ def _summary(result: Clustering, candidates: Sequence[int], where: str) -> dict[
         )
     if not result.best.converged:
         warn(f"EM had not converged for {size} clusters{where}. Fewer clusters may be easier to fit.")
-    if (replicates := result.model.replicates) is None:
-        alpha, beta, _ = beta_shapes(location, spread)
-        parameters = {"model": "metcluster", "alpha": alpha, "beta": beta}
-    else:
-        log_precision = replicates.parameters(np.exp(log_weight) @ location[:, None])[1][:, 0]
-        parameters = {"model": "two_level", "width": np.exp(spread[0]), "log_precision": log_precision}
     return {
         "n_clusters": size,
         "at_edge": at_edge,
         "converged": result.best.converged,
         "separation": result.separation,
-        "degree": expit(location),
-        "weight": np.exp(log_weight),
-        "offsets": result.model.offsets,
         "candidates": np.array(candidates),
         "bic": result.bic,
         "log_likelihood": np.array([fit.trace[-1] for fit in result.fits]),
         "smallest_share": result.smallest_share,
         "trace": result.best.trace,
-    } | parameters
-
-
-def _expected_histogram(result: Clustering, total: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Simulate the observed degrees that each cluster would give at these depths, as shares of all peaks per bin."""
-    shares = []
-    for log_weight, location, spread in zip(*result.best.mixture, strict=True):
-        n_draws = int(_DRAWS * max(np.exp(log_weight), 0.02))
-        depths = rng.choice(total, n_draws, axis=1)
-        degree = result.model.observed_degree(result.model.draw(rng, depths, location, spread), depths)
-        shares.append(np.histogram(degree, _DEGREE_BINS, (0, 1))[0] * np.exp(log_weight) / n_draws)
-    return np.array(shares)
+    } | result.parameters()

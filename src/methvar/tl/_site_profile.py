@@ -10,9 +10,11 @@ from anndata import AnnData
 from methvar._checks import check_choice, check_integer
 from methvar._data import record
 from methvar._docs import documented
+from methvar._parallel import takes_n_jobs
 from methvar._paths import StrPath
-from methvar.genome.chromosomes import check_shared_chroms, chrom_key
-from methvar.genome.sites import run_members
+from methvar.genome.chromosomes import check_shared_chroms
+from methvar.genome.sites import Anchors
+from methvar.io.annotation.blocks import strand_signs
 from methvar.io.annotation.gtf import is_annotation
 from methvar.io.annotation.regions import as_regions, read_regions
 from methvar.io.calls.reader import CellSites
@@ -22,6 +24,7 @@ from methvar.io.tables.columns import beside
 _MOST_BINS = 10_000
 
 
+@takes_n_jobs
 @documented
 def site_profile(
     store: StrPath,
@@ -87,21 +90,13 @@ def site_profile(
     regions = read_regions(positions, kind="gene_bodies") if is_gtf else as_regions(positions)
     check_shared_chroms(regions["chrom"].unique(), opened.runs(context), names=("`positions`", str(opened.path)))
 
-    minus = (
-        (regions["strand"] == "-").to_numpy(bool, na_value=False)
-        if "strand" in regions
-        else np.zeros(len(regions), bool)
-    )
+    minus = strand_signs(regions) < 0
     length = (regions["end"] - regions["start"]).to_numpy()
     along = {"start": 0, "center": length // 2, "end": length - 1}[anchor]
     pos = np.where(minus, regions["end"] - 1 - along, regions["start"] + along)
-    anchors = pd.DataFrame({"key": regions["chrom"].astype(str).map(chrom_key).to_numpy(), "pos": pos, "minus": minus})
-    by_key = {
-        key: (rows["pos"].to_numpy(), rows["minus"].to_numpy())
-        for key, rows in anchors.sort_values("pos").groupby("key")
-    }
-    count = partial(_count, by_key, half, bin_size)
-    mc, cov = np.stack(list(opened.map_cells(count, [context], "sites", n_jobs=n_jobs)), axis=1)
+    chrom = pd.Categorical(regions["chrom"])
+    anchors = Anchors(list(chrom.categories), chrom.codes, pos, minus, half * bin_size)
+    mc, cov = np.stack(list(opened.map_cells(partial(_count, anchors, bin_size), [context], "sites")), axis=1)
 
     offset = (np.arange(-half, half) + 0.5) * bin_size
     distance = np.abs(offset) / bin_size
@@ -119,16 +114,6 @@ def site_profile(
     )
 
 
-def _count(anchors: dict[str, tuple[np.ndarray, np.ndarray]], half: int, bin_size: int, cell: CellSites) -> np.ndarray:
-    """Return one cell's methylated and total sites in each bin."""
+def _count(anchors: Anchors, bin_size: int, cell: CellSites) -> np.ndarray:
     (sites,) = cell.sites.values()
-    sites, flank, counts = sites.in_unit("sites"), half * bin_size, np.zeros((2, 2 * half), np.int64)
-    for name, span in sites.spans():
-        if chrom_key(name) in anchors:
-            pos, minus = anchors[chrom_key(name)]
-            first, stop = (np.searchsorted(sites.pos[span], pos + minus + side) for side in (-flank, flank))
-            owner = np.repeat(np.arange(len(pos)), stop - first)
-            at = span.start + run_members(first, stop - first)
-            bins = (np.where(minus[owner], -1, 1) * (sites.pos[at] - pos[owner]) + flank) // bin_size
-            counts += np.array([np.bincount(bins, votes[at], 2 * half) for votes in (sites.mc, sites.cov)], np.int64)
-    return counts
+    return anchors.count(sites.in_unit("sites"), bin_size)

@@ -8,7 +8,7 @@ import methvar as mv
 from methvar.core.peaks import mixture
 from methvar.core.peaks.families import BetaBinomials, TwoLevels
 from methvar.core.peaks.replicates import Replicates
-from methvar.genome.overlaps import Intervals
+from methvar.genome.intervals import Intervals
 
 OFFSETS = np.array([-0.4, 0.1, 0.3])
 REPLICATES = Replicates(OFFSETS, np.array([3.0, 4.0, 5.0]), np.array([0.5, -0.2]), np.array([0.0, 2.0]))

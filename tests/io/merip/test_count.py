@@ -59,7 +59,7 @@ def featurecounts(folder, peaks, bams, *options):
 
 @pytest.mark.parametrize("strandedness", ["forward", "reverse", "unstranded"])
 def test_pairs_equal_brute_force(tmp_path, strandedness, monkeypatch):
-    monkeypatch.setattr("methvar.io.merip.bam._BLOCKS_PER_BATCH", 1)
+    monkeypatch.setattr("methvar.io.merip.bam._BATCH", 100)
     rng = np.random.default_rng(0)
     peaks, path = random_peaks(rng, 0, 6000), write_bam(tmp_path / "ip.bam", random_pairs(rng, 1500))
     bases = [{*range(start, start + 50), *range(start + 200, start + 260)} for start in peaks["start"]]
@@ -228,3 +228,49 @@ def test_a_damaged_bam_is_refused(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=r"ip.bam cannot be read as BAM"):
         count(path, ONE_PEAK)
+
+
+def converted(bam, suffix):
+    """Rewrite a BAM file as SAM, or as CRAM against a reference that is then deleted."""
+    genome, path = bam.with_name("genome.fa"), bam.with_suffix(suffix)
+    genome.write_text("".join(f">{name}\n{'ACGT' * 250_000}\n" for name in ("chr1", "chr2")))
+    options = {"mode": "wc", "reference_filename": str(genome)} if suffix == ".cram" else {"mode": "w"}
+    with pysam.AlignmentFile(bam) as reads, pysam.AlignmentFile(path, template=reads, **options) as out:
+        for read in reads:
+            out.write(read)
+    for file in bam.parent.glob("genome.fa*"):
+        file.unlink()
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".sam", ".cram"])
+def test_sam_and_cram_equal_bam(tmp_path, suffix, monkeypatch, capfd):
+    monkeypatch.setenv("REF_PATH", str(tmp_path))  # a search for the reference would fail here, and go no further
+    rng = np.random.default_rng(2)
+    peaks, bam = random_peaks(rng, 0, 6000), write_bam(tmp_path / "ip.bam", random_pairs(rng, 500))
+    path = converted(bam, suffix)
+    capfd.readouterr()
+    np.testing.assert_array_equal(count(path, peaks).layers["mc"], count(bam, peaks).layers["mc"])
+    assert "[E::" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("suffix", "lost"), [(".sam", 20), (".cram", 38), (".cram", 500)])
+def test_truncated_sam_and_cram_are_refused(tmp_path, suffix, lost):
+    path = converted(write_bam(tmp_path / "ip.bam", random_pairs(np.random.default_rng(0), 500)), suffix)
+    path.write_bytes(path.read_bytes()[:-lost])
+    with pytest.raises(ValueError, match=f"ip{suffix} cannot be read"):
+        count(path, ONE_PEAK)
+
+
+@pytest.mark.parametrize("names", [("S.7.1", "S.7.2", "S.8.1", "S.8.2"), ("S.1", "S.1", "S.2", "S.2")])
+def test_a_final_number_may_mark_the_mate_or_the_pair(tmp_path, names):
+    reads = [(name, flag, 120, 60, "40M") for name, flag in zip(names, (99, 147, 99, 147), strict=True)]
+    adata = count(write_bam(tmp_path / "ip.bam", reads), ONE_PEAK)
+    assert (adata.layers["mc"].item(), adata.obs["ip_size"].item()) == (2, 2)
+
+
+def test_a_cigar_too_long_for_its_field(tmp_path):
+    header = pysam.AlignmentHeader.from_references(["chr1"], [10**6])
+    with pysam.AlignmentFile(tmp_path / "ip.bam", "wb", header=header) as bam:
+        bam.write(pysam.AlignedSegment.fromstring(f"r\t0\tchr1\t1\t60\t{'1M1I' * 33_000}\t*\t0\t0\t*\t*", header))
+    assert count(tmp_path / "ip.bam", ONE_PEAK).layers["mc"].item() == 1

@@ -3,22 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import entr, expit
 from threadpoolctl import threadpool_limits
 
-from methvar._logging import progress
 from methvar._parallel import ordered_map
+from methvar.core.tracking import Track, untracked
 
 from . import mixture
 from .families import BetaBinomials, TwoLevels
-from .likelihood import draw_ip, pooled_logit, pooled_reads
+from .likelihood import beta_shapes, draw_ip, pooled_logit, pooled_reads
 from .mixture import Family, Fit, Mixture
 from .replicates import Replicates, degree_grid, fit_replicates
 
 _REPLICATE_SAMPLE = 4000
 _LONGEST_TAIL = 0.05
+_DEGREE_BINS = 50
+# Simulated peaks for the expected histogram. A rare cluster gets at least this share of them, to be smooth.
+_DRAWS, _LEAST_DRAWN = 60_000, 0.02
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,27 @@ class Clustering:
         before = entr(self.membership.mean(axis=0)).sum()
         return float(1 - entr(self.membership).sum(axis=1).mean() / before) if before > 1e-9 else np.nan
 
+    def parameters(self) -> dict[str, Any]:
+        """Return the chosen fit's parameters, under the names of the manual."""
+        log_weight, location, spread = self.best.mixture
+        shared = {"degree": expit(location), "weight": np.exp(log_weight), "offsets": self.model.offsets}
+        if self.model.replicates is None:
+            alpha, beta, _ = beta_shapes(location, spread)
+            return shared | {"model": "metcluster", "alpha": alpha, "beta": beta}
+        mean_logit = np.exp(log_weight) @ location[:, None]
+        log_precision = self.model.replicates.parameters(mean_logit)[1][:, 0]
+        return shared | {"model": "two_level", "width": np.exp(spread[0]), "log_precision": log_precision}
+
+    def expected_histogram(self, total: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Simulate the degrees that each cluster would show at these depths, as shares of all peaks per bin."""
+        shares = []
+        for log_weight, location, spread in zip(*self.best.mixture, strict=True):
+            n_draws = int(_DRAWS * max(np.exp(log_weight), _LEAST_DRAWN))
+            depths = rng.choice(total, n_draws, axis=1)
+            degree = self.model.observed_degree(self.model.draw(rng, depths, location, spread), depths)
+            shares.append(np.histogram(degree, _DEGREE_BINS, (0, 1))[0] * np.exp(log_weight) / n_draws)
+        return np.array(shares)
+
 
 def cluster_peaks(
     ip: np.ndarray,
@@ -77,7 +102,7 @@ def cluster_peaks(
     learn_offsets: bool,
     min_share: float,
     rng: np.random.Generator,
-    n_jobs: int | None = None,
+    track: Track = untracked,
 ) -> Clustering:
     """Fit each number of clusters in `candidates` to counts of replicates x peaks, where every peak has reads.
 
@@ -90,8 +115,8 @@ def cluster_peaks(
         model = _fit_model(ip, total, order[:_REPLICATE_SAMPLE], offsets, two_level, learn_offsets)
         family = model.family(ip, total)
         starts = _explore(model, ip[:, order], total[:, order], candidates, min_share)
-        finished = ordered_map(partial(_finish, family, n_peaks), starts, n_jobs=n_jobs)
-        fits, shares = zip(*progress(finished, "Clustering peaks", total=len(candidates)), strict=True)
+        finished = ordered_map(partial(_finish, family, n_peaks), starts)
+        fits, shares = zip(*track(finished, "Clustering peaks", total=len(candidates)), strict=True)
         sizes, smallest_share = np.array(candidates), np.array(shares)
         n_parameters = model.n_parameters + (2 * sizes if two_level else 3 * sizes - 1)
         bic = n_parameters * np.log(n_peaks) - 2 * np.array([fit.trace[-1] for fit in fits])

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from methvar.genome.overlaps import Intervals
+from methvar.genome.intervals import Intervals
 
 _READS_PER_PEAK = 30
 _STRANDED_SHARE = 0.75
 
 
 class Segments(NamedTuple):
-    """Aligned stretches of reads, on the axis of `overlaps`."""
+    """Aligned stretches of reads, on an `Axis`."""
 
     start: np.ndarray
     end: np.ndarray

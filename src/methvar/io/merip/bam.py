@@ -1,129 +1,104 @@
-"""Stream the aligned stretches of a BAM file as arrays.
+"""Stream the aligned stretches of a BAM, SAM or CRAM file as arrays."""
 
-pysam checks the file and reads its header. It would cost a Python object per read from there on, and its zlib is
-slow, so the records are inflated by libdeflate and walked in compiled code, as section 4 of the SAM specification
-lays them out.
-"""
-
+import os
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain, compress, islice
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
-import numba
 import numpy as np
 
-from methvar._compile import compiled
 from methvar._optional import require
 from methvar.core.peaks.reads import Segments
-from methvar.io.annotation.blocks import Axis
+from methvar.genome.intervals import Axis
 
 _PAIRED, _MATE_UNMAPPED, _REVERSE, _SECOND = 0x1, 0x8, 0x10, 0x80
 _UNWANTED = 0x4 | 0x100 | 0x200 | 0x800  # unmapped, secondary, failed quality control, supplementary
-_ALIGNED = 1 << 0 | 1 << 2 | 1 << 7 | 1 << 8  # a bit for each of the CIGAR operations M, D, = and X
-_INTRON = 3
-_BLOCK_HEADER = 18
-_BLOCKS_PER_BATCH = 24
+# Name, flag, chromosome, position, quality and CIGAR. Without bases, CRAM neither needs nor seeks its reference.
+_CRAM_FIELDS = b"required_fields=0x3f"
+_CRAM_END_BYTES = 38
+_BATCH = 4096
 
 
 class BamReads:
-    """The primary alignments of a BAM file, sorted or not, with a mapping quality of at least `min_mapq`."""
+    """The primary alignments of a file, sorted or not, with a mapping quality of at least `min_mapq`."""
 
     has_strands = True
 
     def __init__(self, path: Path, min_mapq: int) -> None:
-        pysam = require("pysam", extra="bam")
-        self._deflate = require("deflate", extra="bam")
         self._path, self._min_mapq = path, min_mapq
-        try:
-            with pysam.AlignmentFile(path, check_sq=False) as bam:
-                if not bam.is_bam or bam.compression != "BGZF":
-                    raise ValueError(f"it holds {bam.description}")
-                self.chroms = list(bam.references)
-                self._first_block, self._first_record = divmod(bam.tell(), 2**16)
-        except (OSError, ValueError) as error:
-            raise self._damaged(error) from error
+        self._mate_endings: tuple[str, ...] = ()
+        with self._opened() as file:
+            self.chroms = list(file.references)
+            if file.is_cram and not _has_end_marker(path):  # pysam checks this for BAM only
+                raise OSError("no EOF marker; file may be truncated")
 
     def segments(self, axis: Axis) -> Iterator[Segments]:
         """Yield the reads in batches."""
-        origins, n_seen, left_over, at = axis.origins(self.chroms), 0, b"", self._first_record
-        for blocks in self._inflated():
-            data = b"".join([left_over, *blocks])
-            columns = np.empty((4, len(data) // 4), np.int64)  # room for a stretch per CIGAR operation
-            at, used, n_new = _walk(np.frombuffer(data, np.uint8), at, origins, self._min_mapq, n_seen, columns)
-            if at < 0:
-                raise self._damaged("a record is malformed")
-            start, end, fragment, reverse = columns[:, :used]
-            yield Segments(start, end, fragment, reverse, n_new)
-            n_seen, left_over, at = n_seen + n_new, data[at:], 0
-        if left_over:
-            raise self._damaged("it ends inside a record")
+        origins, n_seen = axis.origins(self.chroms), 0
+        with self._opened() as file:
+            while reads := list(islice(file, _BATCH)):
+                flag, chrom, mapq = (_column(reads, name) for name in ("flag", "reference_id", "mapping_quality"))
+                kept = (flag & _UNWANTED == 0) & (chrom >= 0) & (mapq >= self._min_mapq)
+                reads, flag, chrom = list(compress(reads, kept.tolist())), flag[kept], chrom[kept]
+                is_paired = flag & _PAIRED != 0
+                is_second = is_paired & (flag & _SECOND != 0)
+                fragment = np.arange(n_seen, n_seen := n_seen + len(reads))
+                names = [read.query_name for read in compress(reads, is_paired.tolist())]
+                fragment[is_paired] = self._pair_numbers(names, is_second[is_paired])
 
-    def _inflated(self) -> Iterator[list[bytearray]]:
-        with self._path.open("rb", buffering=2**20) as file:
-            file.seek(self._first_block)
-            blocks = []
-            while header := file.read(_BLOCK_HEADER):
-                block = header + file.read(max(int.from_bytes(header[16:], "little") + 1 - _BLOCK_HEADER, 0))
-                try:
-                    blocks.append(self._deflate.gzip_decompress(block, 2**16))
-                except (self._deflate.DeflateError, ValueError) as error:
-                    raise self._damaged("a compressed block is corrupt") from error
-                if len(blocks) == _BLOCKS_PER_BATCH:
-                    yield blocks
-                    blocks = []
-            yield blocks
+                stretches = [_stretches(read.cigarstring or "") for read in reads]
+                row = np.repeat(np.arange(len(reads)), np.fromiter(map(len, stretches), int) // 2)
+                position = origins[chrom] + _column(reads, "reference_start")
+                start, end = position[row] + np.fromiter(chain.from_iterable(stretches), np.int64).reshape(-1, 2).T
+                reverse = (flag & _REVERSE != 0) != is_second
+                n_fragments = np.count_nonzero(~is_second | (flag & _MATE_UNMAPPED != 0))
+                yield Segments(start, end, fragment[row], reverse[row], int(n_fragments))
 
-    def _damaged(self, cause: object) -> ValueError:
-        return ValueError(
-            f"{self._path} cannot be read as BAM: {cause}. Check that it is complete, "
-            "and convert SAM or CRAM with `samtools view -b`."
-        )
+    def _pair_numbers(self, names: list[str], is_second: np.ndarray) -> list[int]:
+        """Return a number that both mates of a pair share."""
+        if names and not self._mate_endings:
+            # A final .1 or .2 numbers the mate only if it always agrees with the flag, unlike in SRR1.1, SRR1.2, ...
+            numbered = all(map(str.endswith, names, np.where(is_second, ".2", ".1")))
+            self._mate_endings = (".1", ".2") if numbered else ("/1", "/2")
+        return [hash(name[:-2] if name.endswith(self._mate_endings) else name) for name in names]
 
-
-@numba.njit(inline="always")
-def _uint16(data: np.ndarray, at: int) -> int:
-    return np.int64(data[np.uint64(at)]) | np.int64(data[np.uint64(at + 1)]) << 8  # type: ignore[return-value]
-
-
-@numba.njit(inline="always")
-def _uint32(data: np.ndarray, at: int) -> int:
-    return _uint16(data, at) | _uint16(data, at + 2) << 16
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        pysam = require("pysam", extra="bam")
+        verbosity = pysam.set_verbosity(0)  # or it reports a missing index, which is not needed, as an error
+        try:
+            with pysam.AlignmentFile(self._path, format_options=[_CRAM_FIELDS]) as file:
+                yield file
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"{self._path} cannot be read as BAM, SAM or CRAM: {error}. Check that it is complete and has a header."
+            ) from error
+        finally:
+            pysam.set_verbosity(verbosity)
 
 
-@numba.njit(inline="always")
-def _name_hash(data: np.ndarray, start: int, end: int) -> int:
-    if end - start > 2 and data[end - 2] == ord("/") and ord("1") <= data[end - 1] <= ord("2"):
-        end -= 2
-    value = 0x4BF29CE484222325
-    for at in range(start, end):
-        value = (value ^ data[at]) * 0x100000001B3  # FNV-1a
-    return value ^ value >> 32
+def _has_end_marker(cram: Path) -> bool:
+    with cram.open("rb") as file:
+        file.seek(-_CRAM_END_BYTES, os.SEEK_END)
+        return b"EOF" in file.read()
 
 
-@compiled()
-def _walk(
-    data: np.ndarray, at: int, origins: np.ndarray, min_mapq: int, n_seen: int, out: np.ndarray
-) -> tuple[int, int, int]:
-    """Write the whole records from byte `at` on. Return the next byte (-1 for bad data), stretches and fragments."""
-    used = n_fragments = 0
-    while at + 36 <= len(data) and at + 4 + _uint32(data, at) <= len(data):
-        record, at = at, at + 4 + _uint32(data, at)
-        chrom, flag, cigar = _uint32(data, record + 4), _uint16(data, record + 18), record + 36 + data[record + 12]
-        cigar_end = cigar + 4 * _uint16(data, record + 16)
-        if cigar_end > at:
-            return -1, 0, 0
-        if flag & _UNWANTED or data[record + 13] < min_mapq or chrom >= len(origins):
-            continue
-        is_second = flag & (_PAIRED | _SECOND) == _PAIRED | _SECOND
-        fragment = _name_hash(data, record + 36, cigar - 1) if flag & _PAIRED else n_seen + n_fragments
-        n_fragments += not is_second or flag & _MATE_UNMAPPED != 0
-        start = end = origins[chrom] + _uint32(data, record + 8)
-        for entry in range(cigar, cigar_end, 4):
-            length, operation = _uint32(data, entry) >> 4, data[entry] & 15
-            end += length * (_ALIGNED >> operation & 1)
-            if (operation == _INTRON or entry + 4 == cigar_end) and end > start:
-                out[0, used], out[1, used], out[2, used] = start, end, fragment
-                out[3, used] = (flag & _REVERSE != 0) != is_second
-                used += 1
-            if operation == _INTRON:
-                start = end = end + length
-    return at, used, n_fragments
+def _column(reads: list[Any], name: str) -> np.ndarray:
+    return np.fromiter(map(attrgetter(name), reads), np.int64, len(reads))
+
+
+@lru_cache(_BATCH)
+def _stretches(cigar: str) -> list[int]:
+    """Return the start and end of each stretch between introns, one after the other, from the read's position."""
+    edges, start, end = [], 0, 0
+    for length, operation in re.findall(r"(\d+)([MDN=X])", f"{cigar}0N"):
+        if operation == "N":
+            edges += [start, end] if end > start else []
+            start = end + int(length)
+        end += int(length)
+    return edges

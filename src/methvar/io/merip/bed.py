@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from methvar.core.peaks.reads import Segments
-from methvar.io.annotation.blocks import Axis, strand_signs
+from methvar.genome.intervals import Axis
+from methvar.io.annotation.blocks import blocks_on, strand_signs
 from methvar.io.annotation.regions import roles_by_position
 from methvar.io.tables.text import Kind, open_table
 
@@ -43,5 +44,5 @@ class BedReads:
         if "mate" in reads:
             fragment = np.where(reads["mate"].notna(), reads["pair"], fragment)
             reverse, n_fragments = reverse ^ reads["mate"].isin(["2"]).to_numpy(), pl.Series(fragment).n_unique()
-        row, start, end = axis.blocks(reads, self._table.error)
+        row, start, end = blocks_on(axis, reads, self._table.error)
         yield Segments(start, end, fragment[row], reverse[row], n_fragments)

@@ -12,11 +12,12 @@ from methvar._checks import check_choice, check_integer, check_unused, listing
 from methvar._data import record
 from methvar._docs import documented
 from methvar._logging import logger, progress, warn
-from methvar._parallel import ordered_map
+from methvar._parallel import ordered_map, takes_n_jobs
 from methvar._paths import StrPath, as_path
 from methvar.core.peaks.reads import PeakCounter, infer_strandedness
 from methvar.genome.chromosomes import check_shared_chroms, chrom_key
-from methvar.io.annotation.blocks import Axis, strand_signs
+from methvar.genome.intervals import Axis
+from methvar.io.annotation.blocks import blocks_on, strand_signs
 from methvar.io.annotation.regions import as_regions
 from methvar.io.tables.columns import beside
 from methvar.io.tables.layout import name_key
@@ -35,6 +36,7 @@ class _Library(NamedTuple):
     chroms: list[str]
 
 
+@takes_n_jobs
 @documented
 def count_merip(
     sheet: StrPath | pd.DataFrame,
@@ -54,7 +56,8 @@ def count_merip(
     sheet
         A table with a row per replicate: its ``ip`` and ``input`` files, and optionally its ``sample`` name and any
         annotations. Rows may list the same input if their column ``shared_input`` says ``yes``. Paths start from the
-        sheet's folder. Files are BAM, in any order of reads (this needs ``methvar[bam]``), or BED, plain or gzipped.
+        sheet's folder. Files are BAM, SAM or CRAM, in any order of reads (this needs ``methvar[bam]``), or BED, plain
+        or gzipped. CRAM is read without its reference genome.
     peaks
         BED6, BED12, narrowPeak, or the tables of exomePeak and exomePeak2; or a DataFrame with ``chrom``, ``start``
         and ``end`` (0-based, half-open) and optionally ``strand``, ``block_sizes`` and ``block_starts``.
@@ -62,7 +65,7 @@ def count_merip(
         Which reads count in a peak that has a strand. ``"forward"``: reads, or first mates, on the peak's own strand.
         ``"reverse"``: those on the other, as in dUTP libraries. ``"auto"`` infers it for each file.
     min_mapq
-        The lowest mapping quality of a BAM read; the default leaves out reads that map to several places. Secondary
+        The lowest mapping quality of an alignment; the default leaves out reads that map to several places. Secondary
         and supplementary alignments never count. BED reads are not filtered.
     {n_jobs}
 
@@ -89,12 +92,14 @@ def count_merip(
     obs, files = read_pairs(sheet)
     regions = as_regions(peaks)
     axis = Axis(regions["chrom"].unique())
-    counter = PeakCounter(*axis.blocks(regions), strand_signs(regions))
+    counter = PeakCounter(*blocks_on(axis, regions), strand_signs(regions))
 
     paths = list(dict.fromkeys(files["ip"] + files["input"]))
-    if not any(map(_is_alignment, paths)):
+    has_alignments = any(map(_is_alignment, paths))
+    if not has_alignments:
         check_unused(count_merip, "on BED files, which have no mapping quality", min_mapq=min_mapq)
-    counted = ordered_map(partial(_count, axis, counter, strandedness, min_mapq), paths, n_jobs=n_jobs)
+    # pysam takes Python's lock for every read, so threads would only hold each other up.
+    counted = (map if has_alignments else ordered_map)(partial(_count, axis, counter, strandedness, min_mapq), paths)
     libraries = dict(zip(paths, progress(counted, "Counting reads", total=len(paths)), strict=True))
     _report(libraries, axis, inferred=strandedness == "auto")
     described = {}
@@ -141,7 +146,7 @@ def read_pairs(sheet: StrPath | pd.DataFrame) -> tuple[pd.DataFrame, dict[str, l
 
 
 def _is_alignment(path: Path) -> bool:
-    return path.suffix.lower() in (".bam", ".sam", ".cram")
+    return path.name.lower().endswith((".bam", ".sam", ".sam.gz", ".cram"))
 
 
 def _count(axis: Axis, counter: PeakCounter, strandedness: str, min_mapq: int, path: Path) -> _Library:

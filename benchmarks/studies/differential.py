@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 import methvar as mv
-from methvar.core.diff.plan import TESTS
-from methvar.datasets._simulate_groups import many_groups
+from methvar.core.diff.outcome import TESTS
+from tests.many_groups import many_groups
 
 METHODS = {"joint": "#0072b2", "scmet": "#d55e00", "fisher": "#777777"}
 ODDS_RATIOS = (2, 3, 5)

@@ -349,7 +349,28 @@ def test_low_means_are_remarked_on_only_without_a_context():
     with pytest.warns(UserWarning, match="as low as those of CH"):
         mv.tl.diff(adata, "group", method="fisher")
     adata.var["context"] = ["CHG", "CHH"] * 15
-    mv.tl.diff(adata, "group", method="fisher")  # a warning would fail the test
+    mv.tl.diff(adata, "group", method="fisher", cell_offset=False)  # a warning would fail the test
+
+
+def test_fisher_takes_non_cg_counts_only_if_their_levels_are_to_stay():
+    cov = np.full((40, 50), 300)
+    adata = from_counts(np.random.default_rng(0).binomial(cov, np.tile([0.02, 0.05], 20)[:, None]), cov)
+    adata.obs["group"], adata.var["context"] = ["A", "B"] * 20, "CH"
+    with pytest.raises(ValueError, match="give `cell_offset=False`"):
+        mv.tl.diff(adata, "group", method="fisher")
+    assert "diff" not in adata.uns
+    mv.tl.diff(adata, "group", method="fisher", cell_offset=False)
+    assert adata.varm["diff_significant"].all()
+
+
+def test_a_test_is_outdated_by_other_levels_in_its_column(small):
+    adata = small.copy()
+    adata.obs["level"] = np.linspace(0.4, 0.5, adata.n_obs)
+    mv.tl.diff(adata, "group", cell_offset="level")
+    mv.get.diff(adata)
+    adata.obs["level"] = 1 - adata.obs["level"]
+    with pytest.warns(UserWarning, match="level"):
+        mv.get.diff(adata)
 
 
 def test_tables_name_what_is_missing(small):

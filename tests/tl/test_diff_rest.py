@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from containers import with_layout
+from many_groups import many_groups
 from scipy.special import logit
 
 import methvar as mv
 from methvar.core.diff import summaries as diff_source
-from methvar.datasets._simulate_groups import many_groups
 
 
 def variability_calls(adata):
@@ -54,6 +54,13 @@ def test_many_tiny_groups_do_not_add_up_to_a_difference():
     mv.tl.diff(adata, "group", groups=0)
     assert variability_calls(adata) <= 3
     assert np.isfinite(adata.varm["diff_prob"][:, 0, 1]).all()
+
+
+def test_markers_of_tiny_groups_do_not_look_more_variable():
+    adata, truth = many_groups([400] + [8] * 15, 2000, changing=0)
+    mv.tl.diff(adata, "group", groups=0)
+    markers = np.abs(truth[:, 0, 0]) > 1e-6
+    assert abs(adata.varm["diff_effect"][markers, 0, 1].mean()) < 0.05
 
 
 @pytest.mark.parametrize("method", ["joint", "scmet"])

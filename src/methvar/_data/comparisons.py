@@ -1,6 +1,6 @@
 """Turn columns of ``obs`` into comparisons, or say why they allow none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,9 @@ from anndata import AnnData
 
 from methvar._checks import listing
 from methvar._logging import logger, warn
+from methvar.core.diff.outcome import Options, Outcome
 from methvar.core.diff.plan import Parts, Unit, plan, side_parts, side_sizes
+from methvar.core.diff.summaries import Summaries
 
 from .groups import chosen_groups, label_text, labels
 
@@ -29,10 +31,35 @@ class Comparisons:
     """Empty for a group that cannot be tested."""
     mirrored: bool
     """Whether there are two, and the second is the first with its sides swapped."""
+    nothing_tested: str
+    """What to say of a comparison in which no feature has enough cells."""
 
-    def members(self, index: int, side: int) -> np.ndarray:
-        """Flag the cells on one side of a comparison."""
-        return np.isin(self.parts.of_cell, side_parts(self.units[index], side) if self.units[index] else [])
+    def run(self, method: Callable[..., list[Outcome]], source: Summaries, options: Options) -> list[Outcome]:
+        """Test each group, and keep one at which nothing could be tested from passing for one that does not differ."""
+        todo = [0] if self.mirrored else [index for index, units in enumerate(self.units) if units]
+        found = dict(zip(todo, method(source, [self.units[index] for index in todo], options), strict=True))
+        if self.mirrored:
+            found[1] = found[0].mirrored()
+        untested = [self.groups[index] for index, outcome in found.items() if np.isnan(outcome.prob).all()]
+        if len(untested) == len(found):
+            raise ValueError(f"{self.nothing_tested}. Check `cov` and `mask_var`.")
+        if untested:
+            warn(f"{self.nothing_tested} for {listing(untested)}, whose features are reported as not tested.")
+        blank = Outcome.blank(len(source.columns))
+        return [found.get(index, blank) for index in range(len(self.groups))]
+
+    def overview(self, outcomes: list[Outcome], levels: np.ndarray | None) -> dict[str, np.ndarray]:
+        """Tabulate each comparison's sizes and shifts. A shift that the cells' `levels` took out is still reported."""
+        names = ("mean_shift", "mean_shift_se", "trend_shift")
+        table = {name: np.array([one.shifts.get(name, np.nan) for one in outcomes]) for name in names}
+        for side, (name, sign) in enumerate([("group", 1), ("reference", -1)]):
+            members = [np.isin(self.parts.of_cell, side_parts(units, side) if units else []) for units in self.units]
+            donors = [{unit.donor for unit in units if unit.side == side} - {-1} for units in self.units]
+            table[f"n_cells_{name}"] = np.sum(members, axis=1)
+            table[f"n_replicates_{name}"] = np.array([len(one) for one in donors])
+            if levels is not None:
+                table["mean_shift"] += sign * (members @ levels) / np.maximum(table[f"n_cells_{name}"], 1)
+        return table
 
 
 def comparisons(
@@ -76,7 +103,9 @@ def comparisons(
     for problem in problems:
         warn(f"{problem} Its features are reported as not tested.")
     mirrored = reference == "rest" and len(chosen) == len(set(names)) == 2
-    return Comparisons(chosen, reference, parts, sides, planned, mirrored)
+    donors = "" if keys["replicate_key"] is None else f", from two donors of `obs[{keys['replicate_key']!r}]`,"
+    nothing_tested = f"No feature is covered in `min_cells={min_cells}` cells{donors} on both sides"
+    return Comparisons(chosen, reference, parts, sides, planned, mirrored, nothing_tested)
 
 
 def _chosen(named: pd.Categorical, groupby: str, groups: str | Sequence[str] | None, reference: str) -> list[str]:

@@ -1,16 +1,45 @@
-"""Stored differential tests, as rows."""
+"""Differential tests as they are stored, and as rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.special import expit
 
 from methvar._checks import check_choice
+from methvar.core.diff.outcome import EPSILON, TESTS, Outcome
 
 from .groups import chosen_groups
 from .records import stored
+
+
+def diff_matrices(outcomes: list[Outcome], columns: np.ndarray, n_vars: int, method: str) -> dict[str, Any]:
+    """Lay the outcomes at these `columns` out for ``varm``, as features x groups x tests."""
+
+    def stacked(values: Iterable[np.ndarray], dtype: type, shape: tuple[int, ...]) -> np.ndarray:
+        # Zeros take no memory until they are written to, which those of unobserved features never are.
+        result: np.ndarray = np.zeros((n_vars, len(outcomes), *shape), dtype)
+        if dtype is not bool:
+            result.fill(np.nan)
+        for index, part in enumerate(values):
+            result[columns, index] = part
+        return result
+
+    def estimates(one: Outcome, side: int) -> np.ndarray:
+        values = one.estimate[:, :n_tests, side]
+        return np.where(np.arange(n_tests) == EPSILON, values, expit(values))
+
+    n_tests = 1 if method == "fisher" else len(TESTS)
+    return {
+        "effect": stacked((one.effect[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
+        "prob": stacked((one.prob[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
+        "significant": stacked((one.significant[:, :n_tests] for one in outcomes), bool, (n_tests,)),
+        "group": stacked((estimates(one, 0) for one in outcomes), np.float32, (n_tests,)),
+        "reference": stacked((estimates(one, 1) for one in outcomes), np.float32, (n_tests,)),
+        "pvalue": stacked((one.pvalue for one in outcomes), np.float64, ()) if method == "fisher" else None,
+    }
 
 
 def diff_rows(

@@ -1,14 +1,13 @@
 """Test for differences in mean methylation and in variability between groups of cells."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from anndata import AnnData
-from scipy.special import expit
 
-from methvar._checks import check_between, check_choice, check_integer, check_unused, listing
+from methvar._checks import check_between, check_choice, check_integer, check_unused
 from methvar._data import (
     CellOffset,
     Data,
@@ -27,17 +26,19 @@ from methvar._data import (
     uses_cell_offset,
     warn_if_like_ch,
 )
-from methvar._data.comparisons import Comparisons, comparisons
+from methvar._data.comparisons import comparisons
 from methvar._data.design import Columns, as_list, build_design, check_design
+from methvar._data.differences import diff_matrices
+from methvar._data.problem import trend_basis
 from methvar._docs import documented
-from methvar._logging import timed, warn
+from methvar._logging import progress, timed, warn
 from methvar._parallel import takes_n_jobs
-from methvar.core.diff.methods import Options, Outcome, fisher, joint, scmet
-from methvar.core.diff.plan import TESTS
+from methvar.core.diff.fisher import fisher
+from methvar.core.diff.joint.run import joint
+from methvar.core.diff.outcome import TESTS, Options
+from methvar.core.diff.scmet import scmet
 from methvar.core.diff.summaries import Summaries
 from methvar.core.scmet.problem import Priors
-
-from ._fit import trend_basis
 
 METHODS = {"joint": joint, "scmet": scmet, "fisher": fisher}
 
@@ -106,7 +107,8 @@ def diff(
         As in :func:`fit`, for each side. Not for Fisher's test.
     cell_offset
         Work net of each cell's global level, and so of any genome-wide shift of the mean: True estimates it, and a name
-        takes it from an ``obs`` column of rates. The default is True for non-CG contexts.
+        takes it from an ``obs`` column of rates. The default is True for non-CG contexts. Fisher's test cannot do this,
+        and takes non-CG counts only with False.
     batch_key
         An ``obs`` column of batches. Cells are compared only within a batch.
     mask_var
@@ -168,21 +170,17 @@ def diff(
     with timed(f"Compared {len(planned.groups)} groups with {planned.reference!r} at {mask.sum():,} features"):
         offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=None)
         source, cells = Summaries.observed(counts, planned.parts, offsets, mask, planned.sides)
-        outcomes = [Outcome.blank(len(source.columns))] * len(planned.groups)
-        if len(source.columns):
-            design = build_design(adata, source.columns, covariates, dispersion_covariates, trend_key).design
-            options = Options(design, basis, chosen_priors, np.array(list(tolerances.values())), efdr, min_cells)
-            todo = [0] if planned.mirrored else [index for index, units in enumerate(planned.units) if units]
-            found = METHODS[method](source, [planned.units[index] for index in todo], options)
-            for index, outcome in zip(todo, found, strict=True):
-                outcomes[index] = outcome
-        if planned.mirrored:
-            outcomes[1] = outcomes[0].mirrored()
-        _check_tested(planned, outcomes, min_cells, replicate_key)
         columns = source.columns
+        if not len(columns):
+            raise ValueError(f"{planned.nothing_tested}. Check `cov` and `mask_var`.")
+        design = build_design(adata, columns, covariates, dispersion_covariates, trend_key).design
+        options = Options(design, basis, chosen_priors, np.array(list(tolerances.values())), efdr, min_cells, progress)
+        outcomes = planned.run(METHODS[method], source, options)
         del source
+    if not all(outcome.converged for outcome in outcomes):
+        warn("The fit of a group has not converged. Drop thinly covered features with `methvar.pp.filter`.")
 
-    varm = _matrices(outcomes, columns, adata.n_vars, method) | {"cells": cells}
+    varm = diff_matrices(outcomes, columns, adata.n_vars, method) | {"cells": cells}
     if "context" not in adata.var and cell_offset is False:
         means = varm["reference"][columns, :, 0]
         warn_if_like_ch(means[np.isfinite(means)])
@@ -202,10 +200,10 @@ def diff(
         "priors": asdict(chosen_priors),
         "min_cov": counts.min_cov,
     }
-    table = _overview(planned, outcomes, None if offsets is None else offsets.cell)
+    table = planned.overview(outcomes, None if offsets is None else offsets.cell)
     summary = {"groups": planned.groups, "tests": TESTS[: varm["prob"].shape[2]], "comparisons": table}
     varm = {f"{key_added}_{name}": values for name, values in varm.items()}
-    inputs = inputs_of(adata, columns=[groupby, *keys.values()])
+    inputs = inputs_of(adata, columns=[groupby, *keys.values(), cell_offset])
     result = Result("diff", key_added, params, inputs, summary, varm=varm)
     return store(data, mod, result, estimated_levels(adata, offsets, cell_offset), copy=copy)
 
@@ -226,58 +224,9 @@ def _supported(adata: AnnData, method: str, keys: dict[str, str | None], cell_of
     for name, value in unsupported.items():
         if value:
             raise ValueError(f"`method={method!r}` cannot allow for `{name}`. Use the default method, 'joint'.")
-    return method != "fisher" and uses_cell_offset(adata, cell_offset)
-
-
-def _check_tested(planned: Comparisons, outcomes: list[Outcome], min_cells: int, replicate_key: str | None) -> None:
-    """Keep a comparison in which nothing could be tested from passing for one in which nothing differs."""
-    untested = [np.isnan(outcome.results.prob).all() for outcome in outcomes]
-    donors = "" if replicate_key is None else f", from two donors of `obs[{replicate_key!r}]`,"
-    problem = f"No feature is covered in `min_cells={min_cells}` cells{donors} on both sides"
-    if all(untested):
-        raise ValueError(f"{problem}. Check `cov` and `mask_var`.")
-    # Groups without units have had a warning of their own.
-    if names := [name for name, units, no in zip(planned.groups, planned.units, untested, strict=True) if units and no]:
-        warn(f"{problem} for {listing(names)}, whose features are reported as not tested.")
-
-
-def _matrices(outcomes: list[Outcome], columns: np.ndarray, n_vars: int, method: str) -> dict[str, Any]:
-    def stacked(values: Iterable[np.ndarray], dtype: type, shape: tuple[int, ...]) -> np.ndarray:
-        # Zeros take no memory until they are written to, which those of unobserved features never are.
-        result: np.ndarray = np.zeros((n_vars, len(outcomes), *shape), dtype)
-        if dtype is not bool:
-            result.fill(np.nan)
-        for index, part in enumerate(values):
-            result[columns, index] = part
-        return result
-
-    def estimates(one: Outcome, side: int) -> np.ndarray:
-        values = one.results.estimate[:, :n_tests, side]
-        # The mean and gamma are every other test; epsilon has no link.
-        return np.where(np.arange(n_tests) % 2, values, expit(values))
-
-    n_tests = 1 if method == "fisher" else len(TESTS)
-    return {
-        "effect": stacked((one.results.effect[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
-        "prob": stacked((one.results.prob[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
-        "significant": stacked((one.significant[:, :n_tests] for one in outcomes), bool, (n_tests,)),
-        "group": stacked((estimates(one, 0) for one in outcomes), np.float32, (n_tests,)),
-        "reference": stacked((estimates(one, 1) for one in outcomes), np.float32, (n_tests,)),
-        "pvalue": stacked((one.pvalue for one in outcomes), np.float64, ()) if method == "fisher" else None,
-    }
-
-
-def _overview(planned: Comparisons, outcomes: list[Outcome], levels: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Tabulate each comparison's sizes and shifts. A shift that `cell_offset` took out is still reported."""
-    table = {
-        name: np.array([one.shifts.get(name, np.nan) for one in outcomes])
-        for name in ("mean_shift", "mean_shift_se", "trend_shift")
-    }
-    for side, name in enumerate(("group", "reference")):
-        members = [planned.members(index, side) for index in range(len(outcomes))]
-        donors = [{unit.donor for unit in units if unit.side == side} - {-1} for units in planned.units]
-        table[f"n_cells_{name}"] = np.sum(members, axis=1)
-        table[f"n_replicates_{name}"] = np.array([len(one) for one in donors])
-        if levels is not None:
-            table["mean_shift"] += (1 - 2 * side) * (members @ levels) / np.maximum(table[f"n_cells_{name}"], 1)
-    return table
+    if method == "fisher" and uses_cell_offset(adata, cell_offset):
+        raise ValueError(
+            "`method='fisher'` cannot take out cells' global levels, which would make every non-CG feature differ. "
+            "Use the default method, 'joint', or give `cell_offset=False` to test the raw rates."
+        )
+    return uses_cell_offset(adata, cell_offset)

@@ -42,6 +42,11 @@ class Summary:
         """Keep these features."""
         return replace(self, weights=self.weights[features], cells=self.cells[features])
 
+    def among_all(self, features: np.ndarray, n_features: int) -> "Summary":
+        """Place these rising features among all, of which the others have no cells."""
+        weights, cells = (among_all(part, features, n_features) for part in (self.weights, self.cells))
+        return replace(self, weights=weights, cells=cells)
+
     def pooled(self, groups: np.ndarray | list[int] | slice = slice(None)) -> "Summary":
         """Add these groups into one."""
         weights, cells = (part[:, groups].sum(axis=1, keepdims=True) for part in (self.weights, self.cells))
@@ -100,22 +105,17 @@ def moments(summary: Summary) -> Moments:
 
 def summarise(counts: Counts, *, groups: np.ndarray | None = None, offsets: Offsets | None = None) -> Summary:
     """Summarise the counts in one pass. `groups` codes the cells from 0; cells coded -1 are left out."""
-    return summarise_with_halves(counts, groups=groups, offsets=offsets)[0]
-
-
-def summarise_with_halves(
-    counts: Counts, *, groups: np.ndarray | None = None, offsets: Offsets | None = None
-) -> tuple[Summary, np.ndarray]:
-    """Also total each cell's counts over two halves of the features, as cells x halves x (mc, cov)."""
-    features, summary, halves = summarise_observed(counts, groups=groups, offsets=offsets)
-    weights, cells = (among_all(part, features, counts.shape[1]) for part in (summary.weights, summary.cells))
-    return replace(summary, weights=weights, cells=cells), halves
+    features, summary, _ = summarise_observed(counts, groups=groups, offsets=offsets)
+    return summary.among_all(features, counts.shape[1])
 
 
 def summarise_observed(
     counts: Counts, *, groups: np.ndarray | None = None, offsets: Offsets | None = None
 ) -> tuple[np.ndarray, Summary, np.ndarray]:
-    """Return the features that any cell observes, the summary of those alone, and the cells' totals over halves."""
+    """Return the features that any cell observes, and the summary of those alone.
+
+    Also total each cell's counts over two halves of the features, as cells x halves x (mc, cov).
+    """
     groups = np.zeros(counts.shape[0], np.intp) if groups is None else groups.astype(np.intp)
     offsets = offsets or Offsets.none(counts.shape)
     grid, nodes = offset_nodes(*offsets.span), LADDER[0]

@@ -1,1 +1,1 @@
-"""Tests of differences between groups of cells."""
+"""Tests of differences between groups of cells: the default in `joint`, the paper's in `scmet`, and `fisher`."""

@@ -3,8 +3,34 @@
 from math import exp, lgamma
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
 from methvar._compile import compiled
+
+from .outcome import MU, Options, Outcome
+from .plan import Unit
+from .summaries import Summaries
+
+
+def fisher(source: Summaries, comparisons: list[list[Unit]], options: Options) -> list[Outcome]:
+    """Test the counts summed over cells; call features that pass both Benjamini-Hochberg and the tolerance."""
+    outcomes = []
+    for units in options.track(comparisons, "Testing"):
+        outcome, (features, sides) = Outcome.blank(len(source.columns)), source.sides(units, options.min_cells)
+        if len(features):
+            hits, misses, totals = np.concatenate([side.totals() for side in sides], axis=-1).astype(np.int64)
+            # Half a count keeps the odds ratio finite where a side has none.
+            half = 0.5 * (np.minimum(hits, misses).min(axis=1, keepdims=True) == 0)
+            effect = np.log((hits + half) / (misses + half)) @ [1, -1]
+            outcome.pvalue[features] = pvalue = fisher_exact(hits, totals)
+            adjusted = false_discovery_control(pvalue)
+            outcome.effect[features, MU], outcome.prob[features, MU] = effect, 1 - adjusted
+            with np.errstate(divide="ignore"):
+                outcome.estimate[features, MU] = np.log(hits / misses)
+            outcome.significant[features, MU] = (adjusted <= options.efdr) & (np.abs(effect) > options.tolerances[MU])
+            outcome.shifts = {"mean_shift": np.median(effect)}
+        outcomes.append(outcome)
+    return outcomes
 
 
 @compiled()

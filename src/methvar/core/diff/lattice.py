@@ -1,14 +1,14 @@
 """Likelihoods on an even lattice of logits, where convolutions give the likelihood of a difference."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from methvar._compile import compiled
 
-from .curves import NODES, Curves
+from .grid import NODES, Curves
 
 STEP = 0.1
 POINTS = STEP * np.arange(-80, 81)
@@ -16,6 +16,10 @@ LAGS = STEP * np.arange(-160, 161)
 """The differences between two points."""
 
 _NEGLIGIBLE = -25.0
+_NARROWEST_PRIOR = 0.3
+"""Keeps the factors of `difference` finite."""
+_AGREEMENT = 0.4
+"""Blurs the curves of a consensus, so that no narrow one overrules the others."""
 
 
 def bump(x: np.ndarray, sd: np.ndarray | float) -> np.ndarray:
@@ -23,6 +27,10 @@ def bump(x: np.ndarray, sd: np.ndarray | float) -> np.ndarray:
     # The floor keeps products of conflicting curves above zero, and clear of slow denormal numbers.
     values = np.exp(np.maximum(-0.5 * (x / sd) ** 2, -60))
     return values / values.sum(axis=-1, keepdims=True)
+
+
+SPIKE, BROAD = bump(LAGS, STEP / 100), bump(LAGS, 2.5)
+"""Distributions of a difference: none at all, and any that is plausible."""
 
 
 def on_lattice(curves: Curves, origin: np.ndarray | float) -> np.ndarray:
@@ -51,8 +59,9 @@ def _deposit(centre: np.ndarray, scale: np.ndarray, values: np.ndarray, nodes: n
                 if 0 < node < len(nodes) - 1:
                     near, far, back = node, node + direction, node - direction
                     slope = (y[far] - y[near]) / (nodes[far] - nodes[near])
-                    bend = (slope - (y[near] - y[back]) / (nodes[near] - nodes[back])) / (nodes[far] - nodes[back])
-                    value = min(y[near] + (z - nodes[near]) * (slope + bend * (z - nodes[far])), 1.0)
+                    slope_behind = (y[near] - y[back]) / (nodes[near] - nodes[back])
+                    half_curvature = (slope - slope_behind) / (nodes[far] - nodes[back])
+                    value = min(y[near] + (z - nodes[near]) * (slope + half_curvature * (z - nodes[far])), 1.0)
                 else:
                     # Past the last node the curve runs straight and never rises, which errs towards no difference.
                     fall = max(y[node - direction] - y[node], 0.0) / (nodes[node] - nodes[node - direction])
@@ -72,8 +81,8 @@ def difference(first: np.ndarray, second: np.ndarray, centre: np.ndarray, sd: fl
     With `share`, the weight of `first`, set by its part of the data, that mean says nothing about the difference.
     The result then holds whichever side has changed.
     """
-    # The prior splits into a factor for each side and one for the lag, whose range the least width keeps finite.
-    precision = max(sd, 0.3) ** -2
+    # The prior splits into a factor for each side and one for the lag.
+    precision = max(sd, _NARROWEST_PRIOR) ** -2
     log_prior = np.maximum(-0.5 * precision * (POINTS - centre[:, None]) ** 2, -400)
     result = np.zeros((len(first), len(LAGS)))
     _correlate(first * np.exp(share * log_prior), second * np.exp((1 - share) * log_prior), result)
@@ -114,16 +123,32 @@ class Scaled(NamedTuple):
         """Multiply."""
         return Scaled(self.values * other.values, self.log_scale + other.log_scale).normalised()
 
+    @staticmethod
+    def mixture(parts: list["Scaled"], weights: Iterable[float]) -> "Scaled":
+        """Add likelihoods with these weights, which sum to one."""
+        if len(parts) == 1:
+            return parts[0]
+        top = np.max([part.log_scale for part in parts], axis=0)
+        terms = (weight * np.exp(one.log_scale - top) * one.values for weight, one in zip(weights, parts, strict=True))
+        return Scaled(reduce(np.add, terms), top)
+
 
 def product(factors: Iterable[Scaled]) -> Scaled:
     """Multiply one or more likelihoods."""
     return reduce(Scaled.times, factors)
 
 
-def mixture(parts: list[Scaled], weights: Iterable[float]) -> Scaled:
-    """Add likelihoods with these weights, which sum to one."""
-    if len(parts) == 1:
-        return parts[0]
-    top = np.max([part.log_scale for part in parts], axis=0)
-    terms = (weight * np.exp(part.log_scale - top) * part.values for weight, part in zip(weights, parts, strict=True))
-    return Scaled(reduce(np.add, terms), top)
+def blur(lattice: np.ndarray, sd: float) -> np.ndarray:
+    """Return the likelihood of a value from which each curve's own departs normally, by `sd`."""
+    return lattice @ _kernel(sd)
+
+
+@cache
+def _kernel(sd: float) -> np.ndarray:
+    return bump(POINTS - POINTS[:, None], sd).T
+
+
+def consensus(lattices: list[np.ndarray], sd: float) -> np.ndarray:
+    """Return the value on which curves roughly agree, under a normal prior around zero."""
+    density = product([Scaled(bump(POINTS, sd)), *(Scaled(blur(one, _AGREEMENT)) for one in lattices)]).values
+    return density @ POINTS / density.sum(axis=1)

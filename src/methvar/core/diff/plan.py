@@ -1,13 +1,12 @@
 """Which cells stand against which, and at which features they can be compared."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from methvar.core.counts.summary import Summary
-
-TESTS = ("mu", "epsilon", "gamma")
 
 
 class Unit(NamedTuple):
@@ -43,32 +42,6 @@ class Parts(NamedTuple):
         return len(set(self.group[side_parts(units, 1)])) > 1
 
 
-class Results(NamedTuple):
-    """One comparison, with features along the first axis. NaN means not tested."""
-
-    effect: np.ndarray
-    """Features x tests."""
-    prob: np.ndarray
-    """Features x tests."""
-    estimate: np.ndarray
-    """Features x tests x sides, on link scales."""
-
-    @classmethod
-    def blank(cls, n_features: int) -> "Results":
-        """Return results in which nothing is tested."""
-        return cls(*(np.full((n_features, len(TESTS), *sides), np.nan) for sides in ((), (), (2,))))
-
-    def fill(self, features: np.ndarray, other: "Results") -> None:
-        """Write the results of some features."""
-        for mine, theirs in zip(self, other, strict=True):
-            mine[features] = theirs
-
-    def forget_variability(self, features: np.ndarray) -> None:
-        """Mark epsilon and gamma as not tested at these features."""
-        for values in self:
-            values[features, 1:] = np.nan
-
-
 def plan(side: np.ndarray, donor: np.ndarray, batch: np.ndarray, sizes: np.ndarray) -> list[Unit]:
     """Form units from the summary's groups, leaving out those that have nothing to be compared with.
 
@@ -100,6 +73,12 @@ def side_sizes(units: list[Unit]) -> np.ndarray:
     return np.array([sum(unit.size for unit in units if unit.side == side) for side in range(2)])
 
 
+def batches_per_donor(units: list[Unit]) -> np.ndarray:
+    """Count, for each unit, the batches in which its donor appears on its side."""
+    counts = Counter((unit.donor, unit.side) for unit in units)
+    return np.array([counts[unit.donor, unit.side] if unit.donor >= 0 else 1 for unit in units])
+
+
 def pooled_at(summary: Summary, parts: np.ndarray, features: np.ndarray) -> Summary:
     """Add these parts at these features, without copying the other parts, or all of these at once."""
     weights = summary.weights[features, parts[0], None]
@@ -108,15 +87,11 @@ def pooled_at(summary: Summary, parts: np.ndarray, features: np.ndarray) -> Summ
     return replace(summary, weights=weights, cells=summary.cells[features[:, None], parts].sum(axis=1, keepdims=True))
 
 
-def side_cells(units: list[Unit], summary: Summary) -> np.ndarray:
-    """Count the covered cells, as features x sides."""
-    return np.column_stack([summary.cells[:, side_parts(units, side)].sum(axis=1) for side in range(2)])
-
-
 def well_covered(units: list[Unit], summary: Summary, min_cells: int) -> np.ndarray:
     """Find the features seen in enough cells on each side and, if there are donors, in two of them."""
-    enough = (side_cells(units, summary) >= min_cells).all(axis=1)
+    enough = np.ones(len(summary.cells), bool)
     for side in range(2):
+        enough &= summary.cells[:, side_parts(units, side)].sum(axis=1) >= min_cells
         if len(donors := {unit.donor for unit in units if unit.side == side}) > 1:
             own = ([unit for unit in units if unit.donor == donor] for donor in donors)
             enough &= sum(summary.cells[:, side_parts(part, side)].any(axis=1) for part in own) >= 2

@@ -9,13 +9,15 @@ from scipy import sparse
 
 from methvar.core.counts.nodes import LADDER, offset_nodes
 from methvar.core.counts.offsets import Offsets
-from methvar.core.counts.summary import Summary, summarise_with_halves
+from methvar.core.counts.summary import Summary, summarise_observed
 from methvar.core.counts.tiles import Counts, Tile
 
 from .plan import Parts, Unit, spread_sample
 
 SUMMARY_BYTES = 2**30
 """A larger summary is made a block of features at a time."""
+_BYTES_PER_NODE = 3 * 8
+_NARROWEST_BLOCK = 256
 _PILOT_FEATURES = 2**14
 
 
@@ -57,10 +59,8 @@ class Summaries:
     @cached_property
     def width(self) -> int:
         """How many features to summarise at once."""
-        per_part = 24 * LADDER[2].size
-        if self.offsets is not None:
-            per_part = 24 * LADDER[3].size * offset_nodes(*self.offsets.span).size
-        return max(SUMMARY_BYTES // (per_part * len(self.parts.size)), 256)
+        nodes = LADDER[2].size if self.offsets is None else LADDER[3].size * offset_nodes(*self.offsets.span).size
+        return max(SUMMARY_BYTES // (_BYTES_PER_NODE * nodes * len(self.parts.size)), _NARROWEST_BLOCK)
 
     def pilot(self, classes: np.ndarray) -> tuple[np.ndarray, Summary, np.ndarray]:
         """Return positions in `columns` from which to learn global parameters, their summary, and cells' totals."""
@@ -92,8 +92,8 @@ class Summaries:
     def _summarise(self, columns: np.ndarray, codes: np.ndarray | None = None) -> tuple[Summary, np.ndarray]:
         codes = self.parts.of_cell if codes is None else codes
         offsets = self.offsets and self.offsets.select(columns)
-        summary, halves = summarise_with_halves(self.counts.select(columns), groups=codes, offsets=offsets)
-        return summary, halves.sum(axis=1)
+        observed, summary, halves = summarise_observed(self.counts.select(columns), groups=codes, offsets=offsets)
+        return summary.among_all(observed, len(columns)), halves.sum(axis=1)
 
     def _covered_cells(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield positions in `columns`, and the covered cells that one tile has there, as features x parts."""

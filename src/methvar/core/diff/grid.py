@@ -1,17 +1,47 @@
-"""Add log-likelihood curves that each lie on a grid of their own."""
+"""Log-likelihood curves that each lie on a small grid of their own, and their sums.
+
+No grid can serve both three cells, whose likelihood is wide and skewed, and thousands of deeply covered ones. So each
+feature's grid is centred on its mode and scaled to its curvature.
+"""
+
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.special import softmax
 
 from methvar._compile import compiled
 
-from .curves import NODES, WIDTHS, Curves
+_STRETCH = 2.6
+NODES = _STRETCH * np.sinh(np.arange(-4, 5) / _STRETCH)
+"""In posterior standard deviations: one apart at the centre, and stretched to reach almost six."""
+WIDTHS = np.cosh(np.arange(-4, 5) / _STRETCH)
+"""The length of the axis that each node stands for."""
 
 _NEWTON_STEPS = 3
-"""The sum is nearly a parabola, and its grid need only be roughly centred."""
+"""A sum is nearly a parabola, and its grid need only be roughly centred."""
 _INVERSE_1, _INVERSE_2, _INVERSE_3 = (1 / (NODES[apart:] - NODES[:-apart]) for apart in (1, 2, 3))
 """One over the distance between nodes that lie one, two and three apart."""
+
+
+class Curves(NamedTuple):
+    """Log-likelihoods, features x nodes, at ``centre + scale * NODES``, and the posterior mean."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    values: np.ndarray
+    mean: np.ndarray
+
+    @classmethod
+    def flat(cls, shape: tuple[int, ...], dtype: DTypeLike = float) -> "Curves":
+        """Return the curves of no data."""
+        values = np.zeros((*shape, len(NODES)), dtype)
+        return cls(np.zeros(shape, dtype), np.ones(shape, dtype), values, np.zeros(shape, dtype))
+
+    def at(self, index: Any, dtype: DTypeLike = None) -> "Curves":
+        """Index every field alike."""
+        return Curves(*(np.ascontiguousarray(field[index], dtype) for field in self))
 
 
 def summed(curves: Curves, parts: np.ndarray, sd: float) -> Curves:
@@ -44,12 +74,12 @@ def _interpolate(y: np.ndarray, z: float) -> tuple[float, float, float]:
     from_a, from_b, from_c = at - NODES[a], at - NODES[b], at - NODES[c]
     value = y[a] + from_a * (ab + from_b * (abc + from_c * abcd))
     slope = ab + (from_a + from_b) * abc + (from_a * from_b + from_a * from_c + from_b * from_c) * abcd
-    bend = abc + (from_a + from_b + from_c) * abcd
+    half_curvature = abc + (from_a + from_b + from_c) * abcd
     # Past the last node a curve may go on falling, but never rises.
-    beyond, bend = z - at, min(bend, 0.0)
+    beyond, half_curvature = z - at, min(half_curvature, 0.0)
     if slope * beyond > 0:
         return value, 0.0, 0.0
-    return value + beyond * (slope + bend * beyond), slope + 2 * bend * beyond, bend
+    return value + beyond * (slope + half_curvature * beyond), slope + 2 * half_curvature * beyond, half_curvature
 
 
 @compiled(fastmath=True)
@@ -68,9 +98,9 @@ def _add(
         for part in parts:
             for row in range(len(centre)):
                 stretch = inverse_scales[part, row]
-                _, slope, bend = _interpolate(values[part, row], (centre[row] - centres[part, row]) * stretch)
+                _, slope, half_curvature = _interpolate(values[part, row], (centre[row] - centres[part, row]) * stretch)
                 gradient[row] += slope * stretch
-                precision[row] -= 2 * bend * stretch**2
+                precision[row] -= 2 * half_curvature * stretch**2
         centre += gradient / precision
         scale[:] = 1 / np.sqrt(precision)
     for part in parts:

@@ -1,26 +1,26 @@
-"""Variability within the groups that make up the rest.
+"""Steps 1 and 2 for a reference of several groups, whose variability is that within the groups.
 
-Pooling the rest would count the differences between its groups' means as variability. So each group has its own trend,
-and each of its parts (a donor within a batch) its own level. With the levels integrated out, the parts' log-likelihoods
-of epsilon add up. They are computed once, and serve the group's own comparison and all those whose rest it is in.
+Each group has its own trend, and each of its parts (a donor within a batch) its own level. The parts' curves are
+computed once, and serve the group's own comparison and all those whose rest it is in.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from methvar._parallel import ordered_map
 from methvar.core.counts.summary import Summary, moments
-from methvar.core.scmet.problem import Design, Priors
+from methvar.core.diff.grid import Curves, summed
+from methvar.core.diff.outcome import Options
+from methvar.core.diff.plan import Parts, Unit, pooled_at, spread_sample, well_covered
+from methvar.core.scmet.problem import Design
 from methvar.core.scmet.svi import block_size
-from methvar.core.scmet.trend import Basis
 
-from .curves import NARROWEST_EPSILON_PRIOR, Curves, Trend
-from .plan import Parts, Unit, pooled_at, spread_sample, well_covered
-from .sides import TREND_FEATURES, side_curves, side_trend
-from .sum import summed
+from .baseline import TREND_FEATURES, Trend, side_trend
+from .curves import NARROWEST_EPSILON_PRIOR, side_curves, unit_curves
 
+_SCORING_STEPS = 8
 _LEVEL_SDS = 0.5, 2.0
 """The bounds of a level's prior. A few groups cannot show a smaller spread, and a larger one is as good as flat."""
 _LEAKY_SHARE = 0.4
@@ -37,17 +37,25 @@ class Groups:
     min_cells: int
 
     @classmethod
-    def learn(
-        cls, parts: Parts, summary: Summary, design: Design, basis: Basis, priors: Priors, min_cells: int
-    ) -> "Groups":
+    def learn(cls, parts: Parts, summary: Summary, design: Design, options: Options) -> "Groups":
         """Fit each group's trend on a sample of the features that it covers."""
-        trends = {}
-        for group in np.unique(parts.group):
+
+        def fit(group: int) -> Trend | None:
             units = parts.against_rest(group)
-            if len(features := well_covered(units, summary, min_cells)):
-                features = features[spread_sample(design.classes[features], 2 * TREND_FEATURES)]
-                trends[group] = side_trend(units, 0, summary.take(features), design.take(features), basis, priors)
-        return cls(parts, trends, min_cells)
+            if not len(features := well_covered(units, summary, options.min_cells)):
+                return None
+            features = features[spread_sample(design.classes[features], 2 * TREND_FEATURES)]
+            return side_trend(units, 0, summary.take(features), design.take(features), options)
+
+        groups = np.unique(parts.group)
+        trends = zip(groups, ordered_map(fit, groups), strict=True)
+        return cls(parts, {group: trend for group, trend in trends if trend}, options.min_cells)
+
+    @property
+    def s_gamma(self) -> float:
+        """The standard deviation of epsilon within a group, averaged over cells."""
+        sizes = np.bincount(self.parts.group, self.parts.size)[list(self.trends)]
+        return float(np.average([trend.s_gamma for trend in self.trends.values()], weights=sizes))
 
     def leaks(self, rest: np.ndarray) -> bool:
         """Tell whether a change in one group can move the average of these parts by too little to count.
@@ -62,8 +70,7 @@ class Groups:
         shape = summary.cells.T.shape
         level, epsilon = Curves.flat(shape, np.float32), Curves.flat(shape, np.float32)
         expected, cells = np.zeros(shape, np.float32), np.zeros(shape, np.int32)
-
-        priors = self._level_priors(summary, design)
+        centres, level_sd = self._level_prior(summary, design)
 
         def fill(task: tuple[int, np.ndarray]) -> None:
             group, features = task
@@ -72,9 +79,8 @@ class Groups:
             if len(own) > 1:
                 found = side_curves(trend, pooled, chosen, [False] * len(own))
             else:
-                centre, sd = priors[group]
-                near = np.stack([centre[features], np.zeros(len(features))])
-                found = [trend.curves(pooled[0], chosen, near=near, level_sd=sd[features])]
+                near = np.stack([centres[group][features], np.zeros(len(features))])
+                found = [unit_curves(trend, pooled[0], chosen, near, level_sd[features])]
             for part, pair in zip(own, found, strict=True):
                 for stored, values in zip((*level, *epsilon), (*pair[0], *pair[1]), strict=True):
                     stored[part, features] = values
@@ -88,33 +94,32 @@ class Groups:
         list(ordered_map(fill, tasks))
         return GroupCurves(self, level, epsilon, expected, cells)
 
-    def _level_priors(self, summary: Summary, design: Design) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """Return the centre and the standard deviation of each group's level, as the feature's groups suggest them.
-
-        The prior that all features share would be counted once per group. In small groups it would then explain an
-        extreme level by overdispersion, and that bias would add up over the rest. The spread between groups is the
-        moment estimate of DerSimonian and Laird, from deviations in rate that are carried to the logit scale.
-        """
+    def _level_prior(self, summary: Summary, design: Design) -> tuple[dict[int, np.ndarray], np.ndarray]:
+        """Return the centre of each group's level, and its standard deviation, as the feature's groups suggest them."""
         levels, cells, sites = np.zeros((3, len(self.trends), len(summary.cells)))
         for index, group in enumerate(self.trends):
             pooled = summary.pooled(np.flatnonzero(self.parts.group == group))
             levels[index], _, cells[index] = moments(pooled)
             sites[index] = pooled.totals()[2, :, 0]
-        rates, cells, sites = expit(levels), cells + 1e-9, sites + 1e-9
-        overall = np.average(rates, axis=0, weights=cells)
-        slope = overall * (1 - overall)
-        genome_wide = ((rates - overall) * cells).sum(axis=1) / (slope * cells).sum(axis=1)
-        centre = logit(overall) + genome_wide[:, None]
-        typical = expit(centre)
-        gamma = expit([trend.at(level, design) for trend, level in zip(self.trends.values(), centre, strict=True)])
-        precision = sites * typical * (1 - typical) / (1 + (sites / cells - 1) * gamma)
-        squares = ((rates - typical) / (typical * (1 - typical))) ** 2
-        total, df = precision.sum(axis=0), (cells >= 1).sum(axis=0) - 1
-        spread = ((precision * squares).sum(axis=0) - df) / (total - (precision**2).sum(axis=0) / total + 1e-12)
-        # A lone marker hardly moves the spread, so a prior also reaches its group's own level in two deviations.
-        own = (squares - 1 / precision) / 4
-        sd = np.sqrt(np.clip(np.maximum(spread, own), _LEVEL_SDS[0] ** 2, _LEVEL_SDS[1] ** 2))
-        return dict(zip(self.trends, zip(centre, sd, strict=True), strict=True))
+        cells, sites = cells + 1e-9, sites + 1e-9
+        overall = np.average(levels, axis=0, weights=cells)
+        genome_wide = np.average(levels - overall, axis=1, weights=cells, keepdims=True)
+        typical = overall + genome_wide
+        gamma = expit([trend.at(level, design) for trend, level in zip(self.trends.values(), typical, strict=True)])
+        variances = (1 + (sites / cells - 1) * gamma) / (sites * expit(typical) * expit(-typical))
+        centre, sd = random_effects(levels - genome_wide, variances)
+        return dict(zip(self.trends, centre + genome_wide, strict=True)), np.clip(sd, *_LEVEL_SDS)
+
+
+def random_effects(values: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and standard deviation of the true values behind each column's noisy ones, by REML."""
+    between = np.ones(values.shape[1])
+    for _ in range(_SCORING_STEPS):
+        weights = 1 / (variances + between)
+        mean = np.average(values, axis=0, weights=weights)
+        excess = np.average((values - mean) ** 2 - variances, axis=0, weights=weights**2)
+        between = np.maximum(excess + 1 / weights.sum(axis=0), 0)
+    return mean, np.sqrt(between)
 
 
 @dataclass(frozen=True)
@@ -130,17 +135,8 @@ class GroupCurves:
 
     def take(self, features: np.ndarray) -> "GroupCurves":
         """Keep these features."""
-        level, epsilon = (
-            Curves(*(field.take(features, axis=1) for field in curves)) for curves in (self.level, self.epsilon)
-        )
-        return GroupCurves(self.groups, level, epsilon, self.expected[:, features], self.cells[:, features])
-
-    @property
-    def s_gamma(self) -> float:
-        """The standard deviation of epsilon within a group, averaged over cells."""
-        trends, parts = self.groups.trends, self.groups.parts
-        sizes = np.bincount(parts.group, parts.size)[list(trends)]
-        return float(np.average([trend.s_gamma for trend in trends.values()], weights=sizes))
+        at = np.s_[:, features]
+        return GroupCurves(self.groups, self.level.at(at), self.epsilon.at(at), self.expected[at], self.cells[at])
 
     def trend_of(self, unit: Unit) -> Trend:
         """Return the trend of the one group that a unit lies in."""
@@ -148,12 +144,11 @@ class GroupCurves:
 
     def of_part(self, part: int) -> tuple[Curves, Curves]:
         """Return one part's curves of the level and of epsilon."""
-        level, epsilon = (Curves(*(field[part].astype(float) for field in one)) for one in (self.level, self.epsilon))
-        return level, epsilon
+        return self.level.at(part, float), self.epsilon.at(part, float)
 
     def common_epsilon(self, parts: np.ndarray) -> Curves:
         """Return the curve of an epsilon that these parts share, while each keeps its own level."""
-        return summed(self.epsilon, parts, max(self.s_gamma, NARROWEST_EPSILON_PRIOR))
+        return summed(self.epsilon, parts, max(self.groups.s_gamma, NARROWEST_EPSILON_PRIOR))
 
     def expected_dispersion(self, parts: np.ndarray) -> np.ndarray:
         """Average over these parts' cells what their trends expect; NaN without any."""

@@ -101,6 +101,7 @@ def on_counts(name, shapes, run):
 
 on_counts("pp.filter", SHAPES, lambda adata: mv.pp.filter(adata, subset=False))
 on_counts("pp.rates", MODEST_SHAPES, lambda adata: mv.pp.rates(adata))
+on_counts("get.model", SHAPES, lambda adata: mv.get.model(adata))
 on_counts("tl.hvf, normdisp", SHAPES, lambda adata: mv.tl.hvf(adata, flavor="normdisp"))
 
 

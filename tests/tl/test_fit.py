@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from scipy.stats import betabinom, norm, spearmanr
 
 import methvar as mv
-from methvar.core.scmet.elbo import loss_and_gradients
+from methvar.core.scmet.gradients import loss_and_gradients
 from methvar.core.scmet.simulate import simulate_counts, simulate_truth
 from methvar.datasets._public import EMBRYO_CLASSES
 from methvar.datasets._simulate import annotated

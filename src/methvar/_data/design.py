@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from methvar._checks import listing
 from methvar.core.scmet.problem import Design
+from methvar.core.scmet.trend import split_weights
 
 from .access import column
 from .groups import labels
@@ -30,8 +31,8 @@ class NamedDesign:
     def weights(self, weights: np.ndarray) -> dict[str, Any]:
         """Split the model's weights by role, per unit of each covariate as it was given."""
         n_classes = len(self.classes)
-        ends = np.cumsum([n_classes, self.mean.shape[1]]).tolist()
-        intercepts, slopes, trends, dispersion = np.split(weights, [*ends, len(weights) - self.dispersion.shape[1]])
+        w_mu, trends, dispersion = split_weights(weights, self.design)
+        intercepts, slopes = np.split(w_mu, [n_classes])
         slopes = slopes / self.mean.std(ddof=0).to_numpy()
         return {
             "classes": self.classes,

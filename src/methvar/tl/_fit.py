@@ -5,10 +5,8 @@ from dataclasses import asdict
 from functools import partial
 
 import numpy as np
-from anndata import AnnData
 from scipy.special import expit
 
-from methvar._checks import check_integer
 from methvar._data import (
     CellOffset,
     Data,
@@ -19,26 +17,22 @@ from methvar._data import (
     check_not_merip,
     estimated_levels,
     feature_mask,
-    get_counts,
-    get_offsets,
     inputs_of,
-    is_non_cg,
     modality,
+    recorded_min_cov,
     result_column,
     spread,
     store,
     uses_cell_offset,
-    warn_if_like_ch,
 )
-from methvar._data.design import Columns, as_list, build_design, check_design
+from methvar._data.design import Columns, as_list
+from methvar._data.problem import build_problem, trend_basis
 from methvar._docs import documented
 from methvar._logging import logger, timed
 from methvar._parallel import takes_n_jobs
-from methvar.core.counts.summary import global_level_share, moments, summarise_observed
-from methvar.core.scmet.likelihood import BetaBinomial
+from methvar.core.counts.summary import global_level_share
 from methvar.core.scmet.posterior import DISPERSION, EPSILON, LEVEL
-from methvar.core.scmet.problem import Priors, Problem
-from methvar.core.scmet.trend import Basis
+from methvar.core.scmet.problem import Priors
 
 from ._inference import Inference, Method, trend_curves
 
@@ -136,27 +130,13 @@ def fit(
     check_not_merip(adata, "tl.fit")
     cell_levels = uses_cell_offset(adata, cell_offset)
     basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
-    counts, mask = get_counts(adata), feature_mask(adata, mask_var, default="pass_filter")
-    check_design(adata, covariates, dispersion_covariates, trend_key)
+    mask, design = feature_mask(adata, mask_var, default="pass_filter"), (covariates, dispersion_covariates, trend_key)
 
     with timed(f"Fitted {mask.sum():,} features in {adata.n_obs:,} cells"):
-        offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key)
-        observed, summary, halves = summarise_observed(counts, offsets=offsets)
-        everywhere = moments(summary)
-        chosen = np.flatnonzero(mask[observed])
-        features = observed[chosen]
-        if not (everywhere.cells[chosen] > 1).any():
-            raise ValueError("No feature is observed in two cells or more. Check `cov`, `min_cov` and `mask_var`.")
-        if "context" not in adata.var and cell_offset is None:
-            warn_if_like_ch(expit(everywhere.level))
-        summary, start = summary.take(chosen), everywhere.take(chosen)
-        hits, misses, sites = summary.totals()[:, :, 0]
-        likelihood = BetaBinomial.of(summary.restricted(offsets.spent[features]) if offsets else summary)
-        del summary
-        named = build_design(adata, features, covariates, dispersion_covariates, trend_key)
-        problem = Problem.of(likelihood, start, named.design, basis, chosen_priors)
-        result = infer(problem)
+        built = build_problem(adata, mask, design, cell_offset, batch_key, basis, chosen_priors)
+        result = infer(built.problem)
 
+    offsets, cells, (hits, misses, sites) = built.offsets, built.problem.start.cells, built.totals
     mu, gamma = expit(result.median[:, [LEVEL, DISPERSION]].T)
     diagnostics = dict(result.diagnostics)
     columns = {
@@ -166,14 +146,14 @@ def fit(
         "mu_sd": result.sd(LEVEL, expit),
         "gamma_sd": result.sd(DISPERSION, expit),
         "epsilon_sd": result.sd(EPSILON),
-        "informative": (start.cells > 1) & (sites > start.cells) & (hits > 0) & (misses > 0),
+        "informative": (cells > 1) & (sites > cells) & (hits > 0) & (misses > 0),
         **diagnostics.pop("per_feature", {}),
     }
     matrices = {"median": result.median, "covariance": result.covariance, "draws": result.draws}
-    place = partial(spread, features=features, n_vars=adata.n_vars)
+    place = partial(spread, features=built.features, n_vars=adata.n_vars)
     var = {result_column(name, key_added, "fit"): place(values) for name, values in columns.items()}
     varm = {f"{key_added}_{name}": place(values) for name, values in matrices.items()}
-    if offsets is None and np.isfinite(share := global_level_share(halves, everywhere, mu, gamma)):
+    if offsets is None and np.isfinite(share := global_level_share(built.halves, built.unmasked, mu, gamma)):
         diagnostics["global_level_share"] = share
         logger.info("Cells' global levels explain about %.0f%% of the variation between cells", 100 * share)
     params = {
@@ -184,18 +164,14 @@ def fit(
         "batch_key": batch_key,
         "n_basis": n_basis,
         "priors": asdict(chosen_priors),
-        "min_cov": counts.min_cov,
+        "min_cov": recorded_min_cov(adata),
         **asdict(infer),
     }
-    found = {"s_gamma": result.s_gamma} | named.weights(result.weights) | trend_curves(problem, result, expit)
+    found = {"s_gamma": result.s_gamma} | built.design.weights(result.weights)
+    found |= trend_curves(built.problem, result, expit)
     obs = {result_column("cell_offset", key_added, "fit"): offsets.cell} if offsets and cell_levels else {}
     follows_filter = mask_var is None or (isinstance(mask_var, str) and mask_var == "pass_filter")
-    inputs = inputs_of(adata, pass_filter=follows_filter, columns=[batch_key])
+    offset_key = cell_offset if isinstance(cell_offset, str) else None
+    inputs = inputs_of(adata, pass_filter=follows_filter, columns=[batch_key, offset_key])
     fitted = Result("fit", key_added, params, inputs, found | diagnostics, obs=obs, var=var, varm=varm)
     return store(data, mod, fitted, estimated_levels(adata, offsets, cell_levels), copy=copy)
-
-
-def trend_basis(adata: AnnData, n_basis: int) -> Basis:
-    """Choose the basis: non-CG means differ by orders of magnitude, so there it lies on the logit scale."""
-    check_integer("n_basis", n_basis, maximum=50)
-    return Basis(int(n_basis), "link" if is_non_cg(adata) else "rate")

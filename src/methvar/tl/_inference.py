@@ -8,12 +8,13 @@ import numpy as np
 
 from methvar._checks import check_choice, check_integer, check_unused
 from methvar._data import Seed
-from methvar._logging import warn
+from methvar._logging import progress, warn
 from methvar.core.scmet.mle import fit_mle
 from methvar.core.scmet.nuts import sample_nuts
-from methvar.core.scmet.posterior import Posterior
-from methvar.core.scmet.problem import Problem
+from methvar.core.scmet.posterior import LEVEL, Posterior
+from methvar.core.scmet.problem import Design, Problem
 from methvar.core.scmet.svi import fit_svi, posterior
+from methvar.core.scmet.trend import expected_dispersion
 
 Method = Literal["svi", "nuts", "mle"]
 
@@ -38,21 +39,19 @@ class Inference:
         """Refuse the options of `tool` that this method would ignore. The `bayesian` ones need a posterior."""
         reason = f"with `method={self.method!r}`"
         if self.method != "nuts":
-            sizes = {"n_draws": self.n_draws, "n_warmup": self.n_warmup, "n_chains": self.n_chains}
-            check_unused(tool, reason, **sizes)
+            check_unused(tool, reason, n_draws=self.n_draws, n_warmup=self.n_warmup, n_chains=self.n_chains)
         if self.method == "mle":
             check_unused(tool, reason, **bayesian)
 
     def __call__(self, problem: Problem) -> Posterior:
         """Fit, and warn if the result cannot be trusted."""
         if self.method == "mle":
-            result = fit_mle(problem, max_steps=self.max_steps)
+            result = fit_mle(problem, max_steps=self.max_steps, track=progress)
         elif self.method == "svi":
-            result = posterior(problem, fit_svi(problem, max_steps=self.max_steps))
+            result = posterior(problem, fit_svi(problem, max_steps=self.max_steps, track=progress))
         else:
-            sizes = {"n_draws": self.n_draws, "n_warmup": self.n_warmup, "n_chains": self.n_chains}
-            start = fit_svi(problem, max_steps=self.max_steps)
-            result = sample_nuts(problem, start, **sizes, rng=np.random.default_rng(self.rng))
+            start = fit_svi(problem, max_steps=self.max_steps, track=progress)
+            result = sample_nuts(problem, start, self.n_draws, self.n_warmup, self.n_chains, self.rng, progress)
         found = result.diagnostics
         if not found["converged"]:
             warn(
@@ -66,9 +65,10 @@ class Inference:
 
 def trend_curves(problem: Problem, result: Posterior, inverse_link: Callable) -> dict[str, Any]:
     """Trace each class's trend over its features' means, at average covariates, as classes x points."""
-    first, weights = problem.n_mean_weights, result.weights
-    trends = weights[first : len(weights) - problem.design.dispersion.shape[1]].reshape(len(problem.spans), -1)
-    levels = [result.median[problem.design.classes == code, 0] for code in range(len(trends))]
+    design, classes = problem.design, np.arange(len(problem.spans))
+    levels = [result.median[design.classes == code, LEVEL] for code in classes]
     grid = np.array([np.linspace(level.min(), level.max(), 200) for level in levels])
-    values = np.einsum("cpl,cl->cp", problem.basis(grid, problem.spans[:, None]), trends)
+    # Covariates are standardised, so their average is 0.
+    average = Design(0 * design.mean[classes], 0 * design.dispersion[classes], classes)
+    values = expected_dispersion(grid.T, result.weights, average, problem.spans, problem.basis).T
     return {"trend_x": inverse_link(grid), "trend_y": inverse_link(values)}

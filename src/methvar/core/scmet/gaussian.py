@@ -2,6 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+# Taking out all of a posterior's precision as its prior's would leave a singular likelihood.
+_MOST_FROM_PRIOR = 0.99
+
 
 class Symmetric(NamedTuple):
     """Symmetric 2 x 2 matrices; ``a`` stands for the level and ``e`` for epsilon."""
@@ -54,6 +59,37 @@ class Lower(NamedTuple):
         return Symmetric(self.aa * upper[0], self.aa * upper[1], self.ea * upper[1] + self.ee * lower[1])
 
 
+class PriorPrecision(NamedTuple):
+    """The curvature of the model's log priors around the guide: all that the optimiser knows of them."""
+
+    level: Any
+    epsilon: Any
+    shared: Any
+    """Of each weight and, last, of log s_gamma."""
+    power: Any
+    """The scale of epsilon's prior is proportional to s_gamma to this power."""
+
+    def narrowing(self, step: Any) -> Any:
+        """Return the factor by which a step of the global parameters multiplies the precision of epsilon."""
+        return np.e ** (-2 * self.power * step[-1])
+
+
+class Sensitivity(NamedTuple):
+    """Derivatives in the weights, as features x weights, of what the weights predict for each feature."""
+
+    level: Any
+    trend: Any
+    slope: Any
+    """Of the trend's slope in the level."""
+    nonlinear: Any
+    """Of the part of the trend, within a feature's uncertainty, that no straight line follows."""
+
+    def shifts(self, step: Any) -> tuple[Any, Any, Any]:
+        """Return how a step of the global parameters moves the expected level, the trend and its slope."""
+        of_level, of_trend = step[: self.level.shape[1]], step[self.level.shape[1] : -1]
+        return self.level @ of_level, self.trend @ of_trend, self.slope @ of_trend
+
+
 class FeatureGaussians(NamedTuple):
     """Each feature's Gaussian posterior, given the global parameters."""
 
@@ -61,45 +97,22 @@ class FeatureGaussians(NamedTuple):
     epsilon: Any
     covariance: Symmetric
 
-    def after(self, shift: "Shift", s_mu: Any, s_gamma: Any, new_s_gamma: Any) -> "FeatureGaussians":
-        """Follow a change of the global parameters, taking each likelihood to be Gaussian."""
-        # Measured from the old trend the likelihood stays as it is, and only the prior of epsilon is exchanged.
-        # The cap on what is taken out keeps the result positive definite.
-        old = (0.99 / self.covariance.ee).clip(max=1 / s_gamma**2)
-        new = old * (s_gamma / new_s_gamma) ** 2
+    def rows(self) -> np.ndarray:
+        """Stack the means and the Cholesky factor, as the guide takes them."""
+        return np.stack([self.level, self.epsilon, *self.covariance.cholesky()])
+
+    def after(self, step: Any, sensitivity: Sensitivity, prior: PriorPrecision) -> "FeatureGaussians":
+        """Follow a step of the global parameters, by exchanging the priors: docs/optimiser.md, (7)."""
+        level_shift, trend_shift, slope_shift = sensitivity.shifts(step)
+        old_precision = (_MOST_FROM_PRIOR / self.covariance.ee).clip(max=prior.epsilon)
+        new_precision = old_precision * prior.narrowing(step)
         aa, ae, ee = self.covariance.inverse()
-        covariance = Symmetric(aa + new * shift.slope**2, ae - new * shift.slope, ee + new - old).inverse()
-        pull = new * (shift.trend - self.epsilon)
-        step = covariance.times(shift.mean / s_mu**2 - pull * shift.slope, pull + old * self.epsilon)
-        from_new_trend = Lower(1.0, -shift.slope, 1.0)
-        level_step, epsilon_step = from_new_trend.times(*step)
-        epsilon = self.epsilon + epsilon_step - shift.trend
-        return FeatureGaussians(self.level + level_step, epsilon, from_new_trend.around(covariance))
-
-
-class Shift(NamedTuple):
-    """How a change of the weights moves each feature's prior mean of the level, its trend, and the trend's slope."""
-
-    mean: Any
-    trend: Any
-    slope: Any
-
-
-class Sensitivity(NamedTuple):
-    """The derivatives of :class:`Shift` in the weights, as features x weights."""
-
-    mean: Any
-    trend: Any
-    slope: Any
-    bend: Any
-    """The part of the trend's change, within a feature's uncertainty, that no straight line follows."""
-
-    def follow(self, features: FeatureGaussians, s_mu: Any, shared: Any, step: Any) -> FeatureGaussians:
-        """Move the features with a `step` of the global parameters (the weights, then log s_gamma) from `shared`."""
-        exp = step.__array_namespace__().exp
-        return features.after(self.shift(step), s_mu, exp(shared[-1]), exp(shared[-1] + step[-1]))
-
-    def shift(self, step: Any) -> Shift:
-        """Apply a step of the global parameters."""
-        of_mean, of_trend = step[: self.mean.shape[1]], step[self.mean.shape[1] : -1]
-        return Shift(self.mean @ of_mean, self.trend @ of_trend, self.slope @ of_trend)
+        covariance = Symmetric(
+            aa + new_precision * slope_shift**2, ae - new_precision * slope_shift, ee + new_precision - old_precision
+        ).inverse()
+        new_pull, old_pull = new_precision * (trend_shift - self.epsilon), -old_precision * self.epsilon
+        move = covariance.times(prior.level * level_shift - new_pull * slope_shift, new_pull - old_pull)
+        from_new_trend = Lower(1.0, -slope_shift, 1.0)
+        level_move, epsilon_move = from_new_trend.times(*move)
+        epsilon = self.epsilon + epsilon_move - trend_shift
+        return FeatureGaussians(self.level + level_move, epsilon, from_new_trend.around(covariance))

@@ -44,3 +44,18 @@ class BetaBinomial(NamedTuple):
         unmethylated = 1 / (1 + odds)
         terms = self.hits * jnp.log(odds * unmethylated + spread) + self.misses * jnp.log(unmethylated + spread)
         return terms.sum(axis=(0, 1)) - (self.totals * jnp.log(1 + spread)).sum(axis=0)
+
+
+class Centred(NamedTuple):
+    """A likelihood less a constant for each feature, so that the sum over features keeps its digits in float32."""
+
+    likelihood: Likelihood
+    constant: Any
+
+    def take(self, features: np.ndarray) -> "Centred":
+        """Keep these features."""
+        return Centred(self.likelihood.take(features), self.constant[features])
+
+    def log_prob(self, level: jax.Array, dispersion: jax.Array) -> jax.Array:
+        """Return one value per feature."""
+        return self.likelihood.log_prob(level, dispersion) - self.constant

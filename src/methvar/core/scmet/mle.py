@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from methvar._logging import progress
+from methvar.core.tracking import Track, untracked
 
 from .gaussian import Symmetric
 from .likelihood import Likelihood
@@ -40,13 +40,13 @@ def _evaluate(likelihood: Likelihood, features: np.ndarray, estimate: np.ndarray
         return np.hstack(jax.device_get(parts))[:, : len(features)]
 
 
-def fit_mle(problem: Problem, *, max_steps: int = 500) -> Posterior:
+def fit_mle(problem: Problem, *, max_steps: int = 500, track: Track = untracked) -> Posterior:
     """Take Newton steps, halved until they gain. Epsilon is the residual from a regression on the trend's basis."""
     active = np.arange(len(problem.start.level))
     estimate = np.array([problem.start.level, np.minimum(problem.start.dispersion, 2)])
     best, reach = _evaluate(problem.likelihood, active, estimate), np.ones(len(active))
     n_steps = 0
-    for n_steps in progress(range(1, max_steps + 1), "Fitting"):  # noqa: B007
+    for n_steps in track(range(1, max_steps + 1), "Fitting"):  # noqa: B007
         step: Any = -np.array(Symmetric(*best[3:, active]).floored(1e-9).inverse().times(*best[1:3, active]))
         step = step.clip(-2, 2) * reach[active]
         proposal = np.clip(estimate[:, active] + step, -BOUND, BOUND)
@@ -67,7 +67,7 @@ def fit_mle(problem: Problem, *, max_steps: int = 500) -> Posterior:
     weights = problem.regress(level, dispersion, use)
     epsilon = dispersion - problem.trend(level, weights)
     to_parameters = np.tile([[1.0, 0], [0, 1], [0, 1]], (len(level), 1, 1))
-    to_parameters[:, 2, 0] = -problem.sensitivity(level, 0.01).slope @ weights[problem.n_mean_weights :]
+    to_parameters[:, 2, 0] = -problem.sensitivity(level, 0.01).slope @ weights[problem.design.mean.shape[1] :]
     covariance = to_parameters @ np.array([[aa, ad], [ad, dd]]).transpose(2, 0, 1) @ to_parameters.transpose(0, 2, 1)
     diagnostics = {"converged": not len(active), "n_steps": n_steps}
     median = np.column_stack([level, dispersion, epsilon])

@@ -1,4 +1,4 @@
-"""The scMET model in NumPyro. Variational inference and NUTS both run this one statement of it."""
+"""The scMET model in NumPyro. The optimiser and NUTS both take the priors from this one statement of it."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from numpyro import handlers
 
 from .likelihood import Likelihood
 from .problem import Design, Problem
-from .trend import Basis
+from .trend import Basis, expected_dispersion, expected_level
 
 
 class Block(NamedTuple):
@@ -36,31 +36,25 @@ def padded(n_features: int, size: int) -> list[tuple[np.ndarray, np.ndarray]]:
 def blocks(problem: Problem, size: int) -> list[Block]:
     """Cut a problem into blocks of `size` features."""
     n_features, priors = len(problem.start.level), problem.priors
-    shared = (
-        problem.spans,
-        (problem.weight_centre, problem.weight_sd),
-        priors.s_mu,
-        (priors.s_gamma_shape, priors.s_gamma_rate),
-    )
+    weight_sd = np.full(len(problem.weight_centre), priors.s_w_gamma)
+    weight_sd[: problem.design.mean.shape[1]] = priors.s_w_mu
+    shared = problem.spans, (problem.weight_centre, weight_sd), priors.s_mu, (priors.s_gamma_shape, priors.s_gamma_rate)
     return [
         Block(problem.likelihood.take(features), problem.design.take(features), real, real.sum() / n_features, *shared)
         for features, real in padded(n_features, size)
     ]
 
 
-def model(block: Block, basis: Basis) -> None:
+def model(block: Block, basis: Basis) -> dict[str, Any]:
     """State the model. For methylation the level is logit mu and the dispersion logit gamma."""
     design = block.design
     with handlers.scale(scale=block.share):
         weights = numpyro.sample("weights", dist.Normal(*block.weight_prior, validate_args=False).to_event(1))
         s_gamma = numpyro.sample("s_gamma", dist.InverseGamma(*block.s_gamma_prior, validate_args=False))
-    first_trend, first_covariate = design.mean.shape[1], len(weights) - design.dispersion.shape[1]
-    w_mu, w_covariates = weights[:first_trend], weights[first_covariate:]
-    w_trend = weights[first_trend:first_covariate].reshape(len(block.spans), -1)
 
     with numpyro.plate("features", len(block.real)), handlers.mask(mask=block.real):
-        level = numpyro.sample("level", dist.Normal(design.mean @ w_mu, block.s_mu, validate_args=False))
+        level = numpyro.sample("level", dist.Normal(expected_level(weights, design), block.s_mu, validate_args=False))
         epsilon = numpyro.sample("epsilon", dist.Normal(0.0, s_gamma, validate_args=False))
-        trend = (basis(level, block.spans[design.classes]) * w_trend[design.classes]).sum(axis=-1)
-        dispersion = trend + design.dispersion @ w_covariates + epsilon
+        dispersion = expected_dispersion(level, weights, design, block.spans, basis) + epsilon
         numpyro.factor("counts", block.likelihood.log_prob(level, dispersion))
+    return {"level": level, "dispersion": dispersion, "epsilon": epsilon}

@@ -14,10 +14,10 @@ from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import log_density
 
-from methvar._logging import progress
 from methvar._parallel import ordered_map
+from methvar.core.tracking import Track, untracked
 
-from .gaussian import FeatureGaussians, Sensitivity
+from .gaussian import FeatureGaussians, PriorPrecision, Sensitivity
 from .model import Block, blocks, model
 from .posterior import EPSILON, Posterior
 from .problem import Problem
@@ -34,6 +34,7 @@ class _Frame(NamedTuple):
     block: Block
     features: FeatureGaussians
     sensitivity: Sensitivity
+    prior: PriorPrecision
     shared: Any
     shared_scale: Any
 
@@ -42,7 +43,7 @@ def _unwhiten(frame: _Frame, z: jax.Array) -> tuple[dict[str, jax.Array], jax.Ar
     """Return the model's sites, and the log Jacobian up to a constant."""
     step = frame.shared_scale @ z[: len(frame.shared)]
     shared = frame.shared + step
-    given = frame.sensitivity.follow(frame.features, frame.block.s_mu, frame.shared, step)
+    given = frame.features.after(step, frame.sensitivity, frame.prior)
     scale = given.covariance.cholesky()
     level, epsilon = scale.times(*z[len(shared) :].reshape(2, -1))
     sites = {"weights": shared[:-1], "s_gamma": jnp.exp(shared[-1])}
@@ -75,15 +76,15 @@ def _run(frame: _Frame, state: Any, *, basis: Basis, n_warmup: int, advance: boo
 
 
 def sample_nuts(
-    problem: Problem, fit: Variational, *, n_draws: int, n_warmup: int, n_chains: int, rng: np.random.Generator
+    problem: Problem, fit: Variational, n_draws: int, n_warmup: int, n_chains: int, seed: Any, track: Track = untracked
 ) -> Posterior:
     """Run `n_chains` chains on threads, and keep `n_draws` of each."""
     shared, n_features = fit.shared, len(fit.features.level)
-    coordinates = fit.features, fit.sensitivity, shared, np.linalg.cholesky(fit.shared_covariance)
+    coordinates = fit.features, fit.sensitivity, fit.prior, shared, np.linalg.cholesky(fit.shared_covariance)
     with jax.enable_x64(True):
         frame = jax.device_put(_Frame(blocks(problem, n_features)[0], *coordinates))
         run = partial(_run, frame, basis=problem.basis, n_warmup=n_warmup)
-        states = [run(seed, advance=False) for seed in rng.integers(2**31, size=n_chains)]
+        states = [run(key, advance=False) for key in np.random.default_rng(seed).integers(2**31, size=n_chains)]
 
     def advance(state: Any) -> Any:
         with jax.enable_x64(True):
@@ -93,7 +94,7 @@ def sample_nuts(
     draws = np.empty((n_features, 3, n_chains, n_draws), np.float32)
     shared_draws = np.empty((n_chains, n_draws, len(shared)))
     divergences = 0
-    for first in progress(range(-n_warmup, n_draws, _STEPS_PER_CALL), "Sampling"):
+    for first in track(range(-n_warmup, n_draws, _STEPS_PER_CALL), "Sampling"):
         # The first call compiles, and threads would each do so.
         results = list(map(advance, states) if first == -n_warmup else ordered_map(advance, states))
         states = [state for state, _ in results]

@@ -12,10 +12,13 @@ from methvar.core.counts.summary import Moments
 
 from .gaussian import Sensitivity
 from .posterior import normal_rule
-from .trend import Basis
+from .trend import Basis, expected_dispersion
 
 if TYPE_CHECKING:
     from .likelihood import Likelihood
+
+# As in the R package.
+_RIDGE_PENALTY = 4
 
 
 @dataclass(frozen=True)
@@ -91,13 +94,8 @@ class Problem:
         spans = np.array([basis.span(level, cells) for level, cells in known])
         return cls(likelihood, start, design, basis, priors, spans)
 
-    @property
-    def n_mean_weights(self) -> int:
-        """How many of the weights belong to the level."""
-        return self.design.mean.shape[1]
-
     def regressors(self, level: np.ndarray) -> np.ndarray:
-        """Return the regressors of the dispersion at these levels, one row per feature."""
+        """Return the derivatives of :meth:`trend` in the weights of the dispersion, one row per feature."""
         values = self.basis(level, self.spans[self.design.classes])
         by_class = np.zeros((len(level), len(self.spans), values.shape[1]))
         by_class[np.arange(len(level)), self.design.classes] = values
@@ -105,28 +103,24 @@ class Problem:
 
     def trend(self, level: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the dispersion that the trend and the covariates predict."""
-        return self.regressors(level) @ weights[self.n_mean_weights :]
+        return expected_dispersion(level, weights, self.design, self.spans, self.basis)
 
     def sensitivity(self, level: np.ndarray, sd: np.ndarray | float) -> Sensitivity:
-        """Average the regressors, and their slopes in the level, over a Gaussian level with this `sd`."""
+        """Expand the regressors in Hermite polynomials of a Gaussian level with this `sd`: docs/optimiser.md, (4)."""
         points, rule = normal_rule(3)
         values = np.array([self.regressors(level + sd * point) for point in points])
-        mean, rise, bend = np.einsum("kp,pfw->kfw", [rule, rule * points, rule * (points**2 - 1) / 2**0.5], values)
-        return Sensitivity(self.design.mean, mean, rise / np.reshape(sd, (-1, 1)), bend)
+        hermite = np.array([np.ones(3), points, (points**2 - 1) / np.sqrt(2)])
+        constant, linear, quadratic = np.tensordot(hermite * rule, values, axes=1)
+        return Sensitivity(self.design.mean, constant, linear / np.reshape(sd, (-1, 1)), quadratic)
 
     def regress(self, level: np.ndarray, dispersion: np.ndarray, use: np.ndarray) -> np.ndarray:
         """Estimate the weights from the features in `use`: least squares for the level, ridge for the dispersion."""
         w_mu = np.linalg.lstsq(self.design.mean[use], level[use])[0]
         x = self.regressors(level)[use]
-        return np.concatenate([w_mu, np.linalg.solve(x.T @ x + 4 * np.eye(x.shape[1]), x.T @ dispersion[use])])
+        ridge = _RIDGE_PENALTY * np.eye(x.shape[1])
+        return np.concatenate([w_mu, np.linalg.solve(x.T @ x + ridge, x.T @ dispersion[use])])
 
     @cached_property
     def weight_centre(self) -> np.ndarray:
         """The means of the weights' normal priors."""
         return self.regress(self.start.level, self.start.dispersion, self.start.cells > 0)
-
-    @property
-    def weight_sd(self) -> np.ndarray:
-        """The standard deviations of the weights' normal priors."""
-        is_mean = np.arange(len(self.weight_centre)) < self.n_mean_weights
-        return np.where(is_mean, self.priors.s_w_mu, self.priors.s_w_gamma)

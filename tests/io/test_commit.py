@@ -42,7 +42,7 @@ def test_inputs_and_files_of_another_kind_are_not_replaceable(tmp_path, monkeypa
     table.attrs[READ_FROM] = [str(files.regions.absolute())]
     monkeypatch.chdir("calls")
     Path("link.bed").symlink_to("regions.bed")
-    for data in (adata[:, :2], table):
+    for data in (adata[:, :2], adata.var[:2], table):
         with pytest.raises(ValueError, match="were read from"):
             check_replaceable("link.bed", data, first_line=".*\n")
     calls = files.files[0].name

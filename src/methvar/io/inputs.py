@@ -126,7 +126,7 @@ class CallInput:
         self._parsing, reader = parsing, make_reader(**parsing)
         self.files: list[Path] = []
         if kind == "prepared":  # which can be counted only after `import_into`
-            folder = PrepareFolder(self._given, reader)
+            folder = PrepareFolder(paths[0], reader)
             self.obs, fingerprints = folder.obs, folder.fingerprints
         else:
             self._source = (open_amethyst if kind == "amethyst" else open_calls)(self._given, reader)

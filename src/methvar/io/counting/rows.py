@@ -7,12 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from methvar._checks import listing
+from methvar._data import Data, record
+from methvar._data.modalities import assemble
 from methvar._logging import logger, warn
 from methvar.core.counts.types import count_type
 from methvar.genome.chromosomes import check_shared_chroms, chrom_key, warn_of_unknown_exclusions
@@ -20,8 +23,9 @@ from methvar.genome.sites import Regions, Unit
 from methvar.io.calls.cells import Cell, natural_key
 from methvar.io.calls.reader import CellSites
 from methvar.io.calls.resume import Packed, pack
+from methvar.io.commit import READ_FROM
 from methvar.io.tables.columns import beside
-from methvar.io.tables.matrix import csr_from_rows, is_dense
+from methvar.io.tables.matrix import count_data, csr_from_rows, is_dense
 
 from .plan import MOST_WINDOWS, FeatureSets, Plan, Windows, check_window_count, window_table
 from .sources import CellSource
@@ -87,8 +91,8 @@ class Matrix:
             ordered.append(counts[:, span])
         return np.concatenate(columns), np.concatenate(ordered, axis=1)
 
-    def assemble(self, rows: Iterable[Packed], n_cells: int) -> dict[str, Any]:
-        """Return the layers."""
+    def layers(self, rows: Iterable[Packed], n_cells: int) -> dict[str, Any]:
+        """Return ``mc`` and ``cov``, dense or CSR."""
         shape, dtype = (n_cells, self.width), count_type(self.largest)
         if not is_dense(shape, sum(self.filled), dtype, roomy=_ROOMY_ENTRIES):
             return csr_from_rows(map(self._entries, rows), shape, self.filled, dtype)
@@ -96,15 +100,6 @@ class Matrix:
         for at, row in enumerate(rows):
             self.unpack(row, mc[at], cov[at])
         return {"mc": mc, "cov": cov}
-
-
-class Modality(NamedTuple):
-    """One region set in one context."""
-
-    name: str
-    context: str
-    var: pd.DataFrame
-    matrix: Matrix
 
 
 @dataclass
@@ -153,8 +148,35 @@ class Survey:
             if len(self._with_calls) == _TRIAL_CELLS:
                 self._check_chromosomes()
 
-    def finish(self) -> tuple[pd.DataFrame, list[Modality]]:
-        """Refuse a result that is empty by mistake, report doubtful cells, and return ``obs`` and the modalities."""
+    def finish(self) -> tuple[Data, list[Matrix]]:
+        """Return the result without layers, and where its counts go: an AnnData or, for several matrices, a MuData."""
+        self._check()
+        totals = {name: v if np.isnan(v).any() else v.astype(np.int64) for name, v in self._totals.items()}
+        obs, parts, matrices = beside(self.source.obs, totals), {}, []
+        for piece, (name, context) in enumerate(self._pairs):
+            var, matrix = self._layout(piece)
+            matrices.append(matrix)
+            if len(self._pairs) == 1:
+                return self._modality(obs, var, context), matrices
+            several_sets, several_contexts = len(self.features.plan.sets) > 1, len(self.source.contexts) > 1
+            label = "_".join([name] * several_sets + [context] * several_contexts)
+            # MuData wants names that differ between modalities.
+            var = (var if "name" in var else beside(var, {"name": var.index})).set_axis(f"{label}:" + var.index)
+            parts[label] = self._modality(obs.copy(), var, context)
+        mdata = assemble(parts, {})
+        mdata.obs = obs
+        return mdata, matrices
+
+    def _modality(self, obs: pd.DataFrame, var: pd.DataFrame, context: str) -> AnnData:
+        source, files = self.source, self.features.files
+        adata = count_data({}, obs, var, context=context, unit=source.unit)
+        params = source.params | self.features.params | {"context": source.contexts}
+        adata.uns[source.tool] = record(source.tool, params, **{READ_FROM: files or None})
+        adata.var.attrs[READ_FROM] = files  # for tables that are cut from it
+        return adata
+
+    def _check(self) -> None:
+        """Refuse a result that is empty by mistake, and report doubtful cells."""
         cells = self.source.cells
         for context in self.source.contexts:
             empty = self._totals[f"n_sites_{context}"] == 0
@@ -175,8 +197,6 @@ class Survey:
                 f"No cell has a call on the `spike_in` contig. They have calls on {listing(self.chroms.values(), 30)}."
             )
         warn_of_unknown_exclusions(self.features.plan.excluded, [*self.chroms.values(), *self.features.chroms])
-        totals = {name: v if np.isnan(v).any() else v.astype(np.int64) for name, v in self._totals.items()}
-        return beside(self.source.obs, totals), list(self._modalities())
 
     def _check_chromosomes(self) -> None:
         plan, calls = self.features.plan, f"the calls in {listing(_paths(self._with_calls), 2)}"
@@ -184,22 +204,19 @@ class Survey:
             named = self.features.tables[name]["chrom"].cat.categories if name else regions.by_key
             check_shared_chroms(named, self.chroms.values(), names=(self.features.sources[name], calls))
 
-    def _modalities(self) -> Iterator[Modality]:
-        sets, contexts = self.features.plan.sets, self.source.contexts
-        for at, (name, context) in enumerate(self._pairs):
-            offsets, listed = {"": 0}, None
-            if isinstance(windows := sets[name], Windows):
-                numbers, complete = self._listed_windows(name)
-                var = window_table({self.chroms[key]: found for key, found in numbers.items()}, *windows)
-                offsets = dict(zip(numbers, accumulate(map(len, numbers.values()), initial=0), strict=False))
-                listed = None if complete else numbers
-            else:
-                var = self.features.tables[name].copy()
-            if not self._filled[at, 1]:
-                warn(f"No {context} call counts towards {self.features.sources.get(name, name)}. Check the genome.")
-            matrix = Matrix(at, offsets, listed, len(var), int(self._largest[at]), tuple(self._filled[at].tolist()))
-            label = context if len(sets) == 1 else name if len(contexts) == 1 else f"{name}_{context}"
-            yield Modality(label, context, var, matrix)
+    def _layout(self, piece: int) -> tuple[pd.DataFrame, Matrix]:
+        (name, context), offsets, listed = self._pairs[piece], {"": 0}, None
+        if isinstance(windows := self.features.plan.sets[name], Windows):
+            numbers, complete = self._listed_windows(name)
+            var = window_table({self.chroms[key]: found for key, found in numbers.items()}, *windows)
+            offsets = dict(zip(numbers, accumulate(map(len, numbers.values()), initial=0), strict=False))
+            listed = None if complete else numbers
+        else:
+            var = self.features.tables[name].copy()
+        filled, largest = tuple(self._filled[piece].tolist()), int(self._largest[piece])
+        if not any(filled):
+            warn(f"No {context} call counts towards {self.features.sources.get(name, name)}. Check the genome.")
+        return var, Matrix(piece, offsets, listed, len(var), largest, filled)
 
     def _listed_windows(self, name: str) -> tuple[dict[str, np.ndarray], bool]:
         """Return the numbers of each chromosome's windows, and whether the empty ones are among them."""

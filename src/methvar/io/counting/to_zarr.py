@@ -27,7 +27,6 @@ from methvar.io.zarr.write import seal, write_object
 from .plan import FeatureSets
 from .rows import Matrix, Survey, count_row
 from .sources import CellSource
-from .to_memory import build
 
 _ROWS = rf"cells/({PARTS}|store\d+/\d+)"  # the files of counted cells in the work folder
 _BLOCK_BYTES = 2**27  # whole rows of both layers, held by each of a few writers
@@ -64,13 +63,11 @@ def _write_store(source: CellSource, features: FeatureSets, recipe: Mapping[str,
         parts.append(part)
         if len(parts) == min(_SAMPLE_CELLS, len(source.cells)):
             _check_space(parts, len(source.cells), work.folder)
-    obs, found = survey.finish()
-
-    empty = build(survey, obs, found, [{} for _ in found])
+    empty, matrices = survey.finish()
     write_object(empty, store := work.staging / "store")
     groups = modality_groups(zarr.open_group(store, mode="r+", use_consolidated=False))
-    for (name, adata), modality in zip(modalities(empty).items(), found, strict=True):
-        totals = _write_layers(modality.matrix, parts, groups[name]["layers"])
+    for (name, adata), matrix in zip(modalities(empty).items(), matrices, strict=True):
+        totals = _write_layers(matrix, parts, groups[name]["layers"])
         # anndata's own `write_zarr` drops the store's mark and keeps `uns`, but may have been given other counts.
         ad.io.write_elem(groups[name]["uns"][source.tool], "store", {**recipe, "content": _content(adata, totals)})
     seal(store, recipe)

@@ -17,6 +17,7 @@ from .text import Table, to_polars
 
 # Below this, dense layers are kept however empty they are, since every tool reads them fastest.
 _DENSE_ENTRIES = 2**27
+_INDEX_BYTES = 4
 
 
 class RepeatedEntry(Exception):
@@ -25,8 +26,7 @@ class RepeatedEntry(Exception):
 
 def is_dense(shape: tuple[int, int], n_stored: int, dtype: np.dtype, *, roomy: int) -> bool:
     """Choose dense layers up to `roomy` entries, and beyond unless CSR with `n_stored` values halves their memory."""
-    index_bytes = 4
-    dense_bytes, csr_bytes = 2 * shape[0] * shape[1] * dtype.itemsize, n_stored * (dtype.itemsize + index_bytes)
+    dense_bytes, csr_bytes = 2 * shape[0] * shape[1] * dtype.itemsize, n_stored * (dtype.itemsize + _INDEX_BYTES)
     return shape[0] * shape[1] <= roomy or dense_bytes <= 2 * csr_bytes
 
 
@@ -48,7 +48,7 @@ def layers_from_entries(
     cells: np.ndarray, features: np.ndarray, mc: np.ndarray, cov: np.ndarray, *, shape: tuple[int, int]
 ) -> dict[str, Any]:
     """Place counts at their cells and features: densely, or as CSR if the matrix is large and mostly unobserved."""
-    if is_dense(shape, np.count_nonzero(mc) + len(cov), np.dtype(np.int32), roomy=_DENSE_ENTRIES):
+    if is_dense(shape, 2 * len(cov), np.dtype(np.int32), roomy=_DENSE_ENTRIES):
         layers: dict[str, Any] = {"mc": np.zeros(shape, np.int32), "cov": np.zeros(shape, np.int32)}
         listed = np.zeros(shape, bool)
         for first in range(0, len(cov), 2**20):

@@ -70,8 +70,7 @@ def write_zarr(adata: Data, path: StrPath) -> None:
     require("dask.array", extra="dask")
     path = as_path(path).resolve()
     with working(work_folder(path), path) as work:
-        is_new = is_vacant(path)
-        noted, reused = ({}, []) if is_new else (mark(path), _reusable(adata, path))
+        noted, reused = ({}, []) if is_vacant(path) else (mark(path), _reusable(adata, path))
         store = work.staging / "store"
         # An array is readable only in a store of its own format.
         same_format = {"zarr_write_format": open_root(path).metadata.zarr_format} if reused else {}
@@ -80,7 +79,7 @@ def write_zarr(adata: Data, path: StrPath) -> None:
         arrays = tuple(f"{key}/" for key in reused)
         staying = [name for name in files_under(path) if name.startswith(arrays) or not ZARR_FILE.fullmatch(name)]
         seen = list(adata.uns.get(SEEN, ()))
-        if not is_new and state(path) not in seen and (lost := _lost(path, store, reused)):
+        if not is_vacant(path) and state(path) not in seen and (lost := _lost(path, store, reused)):
             raise ValueError(
                 f"Other results were saved to {path}, and would be lost: {listing(lost, 3)}. Give another `path`."
             )

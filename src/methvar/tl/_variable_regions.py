@@ -8,7 +8,8 @@ import pandas as pd
 from methvar._checks import check_between, check_integer, listing
 from methvar._data import Seed, record
 from methvar._docs import documented
-from methvar._logging import logger, timed
+from methvar._logging import logger, progress, timed
+from methvar._parallel import takes_n_jobs
 from methvar._paths import StrPath
 from methvar.core.scan.scan import Span, scan
 from methvar.core.scan.tiles import TILE
@@ -20,6 +21,7 @@ from methvar.io.store.view import GroupBy, view_store
 _WIDEST, _MOST_GROUPS = 1_000_000, 200
 
 
+@takes_n_jobs
 @documented
 def variable_regions(
     store: StrPath,
@@ -109,7 +111,7 @@ def variable_regions(
             groups=None if groupby is None else view.groups.codes,
             widths=widths,
             rng=np.random.default_rng(rng),
-            n_jobs=n_jobs,
+            track=progress,
         )
     regions = pd.DataFrame({name: getattr(found, name) for name in ("chrom", "start", "end", "score", "qvalue", "sd")})
     regions["chrom"] = pd.Series(chroms).iloc[found.chrom].array

@@ -3,10 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import plant
+from scipy.linalg import null_space
+from scipy.stats import multivariate_t
 
-from methvar.core.scan.scan import Span, _disjoint, scan
-from methvar.core.scan.tiles import Calls, Levels, make_tiles
-from methvar.core.scan.windows import SCORE_STEP, SCORE_STEPS, Window, bayes_factors, gather, regress
+from methvar.core.eigen import leading_eigenvectors
+from methvar.core.scan.edges import grow
+from methvar.core.scan.scan import Candidates, Span, _disjoint, scan
+from methvar.core.scan.tiles import Calls, Levels, fit_levels, level_sums, make_tiles
+from methvar.core.scan.windows import SCORE_STEP, SCORE_STEPS, Regression, Window, bayes_factors, gather, regress
 
 LENGTH = 1_000_000
 
@@ -20,16 +24,17 @@ def calls_of(planted, chrom):
 def test_projections_equal_ridge_regression():
     rng = np.random.default_rng(0)
     tiles = make_tiles(calls_of(plant(n_cells=70, length=40_000, n_regions=0), 0), 0, 200, Levels.flat(70))
-    design, window = rng.normal(0, 0.3, (4, 70)).astype(np.float32), Window.empty(70, 4)
-    n = gather(tiles, 20, 40, np.zeros(70, np.float32), window)[0]
-    total, occam = regress(window, n, design)
+    design, window, fit = rng.normal(0, 0.3, (4, 70)).astype(np.float32), Window.empty(70), Regression.empty(4, 70)
+    n = gather(tiles, 20, 40, window)[0]
+    total, occam = regress(window, n, design, fit)
 
-    scale, columns, value = window.scale[:n], design[:, window.cell[:n]].T, window.value[:n]
+    scale, columns, value = window.scale[:n], design[:, window.cell[:n]].T, window.z[:n]
+    value = value - scale * (scale @ value) / (scale @ scale)
     columns = (columns - np.average(columns, axis=0, weights=scale**2)) * scale[:, None]
     information = columns.T @ columns + np.eye(4)
     for pairing in (0, 1, 31):
         product = columns.T @ np.roll(value, -pairing)
-        assert np.sum(window.projection[:, pairing] ** 2) == pytest.approx(
+        assert np.sum(fit.projection[:, pairing] ** 2) == pytest.approx(
             product @ np.linalg.solve(information, product), 1e-3
         )
     assert occam == pytest.approx(np.log(np.linalg.det(information) / information[0, 0]) / 2, 1e-4)
@@ -46,7 +51,8 @@ def test_shuffles_predict_the_scores_of_null_windows(nuisance):
     bounds = np.arange(0, 24_990, 5)[:, None] + [0, 5]
     for chrom in range(2):
         tiles = make_tiles(calls_of(planted, chrom), 0, 25_000, Levels.flat(n_cells))
-        scores.append(bayes_factors(tiles, bounds, design[0], design, Window.empty(n_cells, 4), chrom, null))
+        scratch = Window.empty(n_cells), Regression.empty(*design.shape)
+        scores.append(bayes_factors(tiles, bounds, design, *scratch, chrom, null))
     for cut in (1, 2):
         expected = null[round(cut / SCORE_STEP) :].sum()
         assert expected > 5
@@ -68,12 +74,108 @@ def test_nuisances_alone_give_no_calls(nuisance):
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 30), st.integers(1, 8), st.integers(1, 9))))
 def test_joined_regions_cover_each_tile_once(regions):
-    rows = np.array([(chrom, start, start + size, score) for chrom, start, size, score in regions], float).reshape(
-        -1, 4
-    )
+    chrom, start, size, score = np.array(regions, np.int64).reshape(-1, 4).T
+    found = Candidates(chrom, start, start + size, *[score] * 4)
 
     def tiles(table):
-        return [(chrom, tile) for chrom, start, end, _ in table.astype(int).tolist() for tile in range(start, end)]
+        return [(chrom, tile) for chrom, start, end in zip(*table[:3], strict=True) for tile in range(start, end)]
 
-    assert tiles(_disjoint(rows)) == sorted(set(tiles(rows)))
-    assert _disjoint(rows)[:, 3].max(initial=0) == rows[:, 3].max(initial=0)
+    assert tiles(_disjoint(found)) == sorted(set(tiles(found)))
+    assert _disjoint(found).score.max(initial=0) == score.max(initial=0)
+
+
+def dense(tiles, values):
+    table = np.zeros((len(tiles.mean), len(tiles.shift)))
+    table[np.repeat(np.arange(len(table)), np.diff(tiles.indptr)), tiles.cell] = values
+    return table
+
+
+@pytest.fixture
+def uneven():
+    """Return calls of 30 cells on 100 tiles, and their tiles at uneven levels."""
+    calls = calls_of(plant(n_cells=30, length=20_000, n_regions=0, coverage=0.5, local_sd=2), 0)
+    levels = Levels(np.linspace(-0.1, 0.1, 30, dtype=np.float32), np.linspace(0.5, 1.5, 12, dtype=np.float32))
+    return calls, make_tiles(calls, 0, 100, levels)
+
+
+def test_tiles_equal_dense_sums(uneven):
+    calls, tiles = uneven
+    sites, hits = np.zeros((2, 100, 30))
+    np.add.at(sites, (calls.pos // 200, calls.cell), 1)
+    np.add.at(hits, (calls.pos // 200, calls.cell), calls.methylated)
+    weight, hits = np.array([sites, hits]) / (1 + 0.2 * (sites - 1))
+    sums = np.array([hits.sum(axis=1), weight.sum(axis=1)])
+    around = np.divide(*(np.convolve(np.pad(row, 4, "symmetric"), np.ones(9), "valid") for row in sums))
+    mean = (sums[0] + 2 * around) / (sums[1] + 2)
+    level = tiles.shift - (weight @ tiles.shift / (sums[1] + 2))[:, None]
+    np.testing.assert_allclose(tiles.mean, mean, atol=1e-5)
+    np.testing.assert_allclose(dense(tiles, tiles.weight), weight, atol=1e-5)
+    expected = hits - weight * (mean[:, None] + tiles.slope[:, None] * level)
+    np.testing.assert_allclose(dense(tiles, tiles.residual), expected, atol=1e-4)
+
+
+def test_levels_recover_the_cells_rates():
+    rng, rates = np.random.default_rng(0), np.linspace(0.4, 0.6, 40)
+    cell, pos = np.divmod(np.flatnonzero(rng.random(40 * 20_000) < 0.5), 20_000)
+    calls = Calls(cell.astype(np.uint32), 200 * pos.astype(np.uint32), rng.random(len(cell)) < rates[cell])
+    levels = fit_levels([level_sums(make_tiles(calls, 0, 20_000, Levels.flat(40)))])
+    np.testing.assert_allclose(levels.shift, rates - 0.5, atol=0.02)
+
+
+def test_window_equals_the_manuals_formulas(uneven):
+    tiles, window, part = uneven[1], Window.empty(30), slice(40, 60)
+    n, *summary = gather(tiles, 40, 60, window)
+    sites, residual = (dense(tiles, values)[part].sum(axis=0) for values in (tiles.weight, tiles.residual))
+    mean, slope = (np.average(values[part], weights=tiles.total[part]) for values in (tiles.mean, tiles.slope))
+    rate = mean + slope * tiles.shift
+    variance, others = (rate * (1 - rate)).clip(0) + 0.03, sites - 1
+    precision = others / (1 + 0.15 * others) ** 2
+    pairs = precision @ others + 10
+    correlation = (precision @ (residual**2 / sites / variance - 1) + 1.5) / pairs
+    assert n == 30
+    assert 0 < correlation < 1
+    np.testing.assert_allclose(summary, [mean, correlation, pairs], rtol=1e-3)
+    z = residual / np.sqrt(sites * variance * (1 + others * correlation))
+    np.testing.assert_allclose(window.z, z[window.cell], atol=1e-4)
+
+
+@pytest.fixture
+def one_region():
+    """Leave tiles 30 to 39 of 100 unmethylated in 4 of 40 cells, with a design that knows those cells."""
+    cell, pos = np.divmod(np.arange(40 * 400, dtype=np.uint32), 400)
+    rate = np.where((cell < 4) & (pos >= 120) & (pos < 160), 0, 0.95)
+    calls = Calls(cell, 50 * pos, np.random.default_rng(0).random(len(cell)) < rate)
+    design = np.array([np.linspace(-1, 1, 40) * 1e-2, np.arange(40) < 4, np.arange(40) >= 4], np.float32) / 4
+    return make_tiles(calls, 0, 100, Levels.flat(40)), design, Window.empty(40), Regression.empty(3, 40)
+
+
+def test_score_is_a_ratio_of_student_densities(one_region):
+    tiles, design, window, fit = one_region
+    (score,) = bayes_factors(tiles, np.array([[28, 40]]), design, window, fit, 0, np.zeros(SCORE_STEPS))
+    contrasts = null_space(window.scale[None].astype(float)).T  # the intercept is flat
+    columns = contrasts @ (design[:, window.cell] * window.scale).T
+    full, nuisance = (
+        multivariate_t(shape=np.eye(39) + part @ part.T, df=12).logpdf(contrasts @ window.z)
+        for part in (columns, columns[:, :1])
+    )
+    assert score == pytest.approx(full - nuisance, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", [(32, 36), (28, 70)])
+def test_a_window_grows_or_shrinks_to_its_region(one_region, seed):
+    tiles, design, window, fit = one_region
+    regions, effects = grow(tiles, np.array([seed, (38, 45)]), np.zeros(2, int), design[None], window, fit)
+    assert regions.tolist() == [[30, 40], [0, 0]]
+    gather(tiles, 30, 40, window)
+    columns = np.column_stack([np.ones(40), design[:, window.cell].T]) * window.scale[:, None]
+    expected = np.linalg.solve(columns.T @ columns + np.diag([0, 1, 1, 1]), columns.T @ window.z)
+    np.testing.assert_allclose(effects[0, 1:], expected[2:], rtol=1e-3)
+
+
+def test_leading_eigenvectors_equal_numpys():
+    rng = np.random.default_rng(0)
+    data = rng.standard_normal((200, 30)) * 0.7 ** np.arange(30)
+    values, vectors = leading_eigenvectors(lambda basis: data.T @ (data @ basis), (30, 8), 6, rng)
+    _, singular, directions = np.linalg.svd(data)
+    np.testing.assert_allclose(values[:3], singular[:3] ** 2, rtol=1e-5)
+    np.testing.assert_allclose(abs(directions[:3] @ vectors[:, :3]), np.eye(3), atol=1e-4)

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from methvar._parallel import ordered_map
+from methvar.core.eigen import leading_eigenvectors
 from methvar.core.tracking import Track, untracked
 
 from . import packed
@@ -206,14 +207,15 @@ def _starting_scores(
     by_feature = [weights / view.weight.sum(axis=0) for view, weights in zip(views, relevance, strict=True)]
     depth = np.sum([view.weight @ scale for view, scale in zip(views, by_feature, strict=True)], axis=0)
     by_cell = (depth + 0.05 * depth.mean())[:, None] ** -0.5
-    image = rng.standard_normal((len(depth), min(n_comps + 10, len(depth))), np.float32)
-    for _ in range(_POWER_STEPS):
-        basis = linalg.qr(image, mode="economic", check_finite=False)[0]
-        image = by_cell * sum(
+
+    def multiply(basis: np.ndarray) -> np.ndarray:
+        return by_cell * sum(
             _product(_product((by_cell * basis).T, view.weighted) * scale, view.weighted.T).T
             for view, scale in zip(views, by_feature, strict=True)
         )
-    scores = (basis @ np.linalg.eigh(basis.T @ image)[1][:, ::-1][:, :n_comps]).T
+
+    shape = len(depth), min(n_comps + 10, len(depth))
+    scores = leading_eigenvectors(multiply, shape, _POWER_STEPS, rng)[1][:, :n_comps].T
     return np.ascontiguousarray(scores * np.float32(len(depth) ** 0.5))
 
 

@@ -1,9 +1,9 @@
-"""From high-scoring windows to disjoint regions with refined edges."""
+"""From high-scoring windows to disjoint regions with refined edges: "Edges" in docs/regions.md."""
 
 import numpy as np
 
 from .tiles import Tiles
-from .windows import MIN_CELLS, Window, gather, kernel, regress
+from .windows import MIN_CELLS, Regression, Window, gather, kernel, regress
 
 REACH = 100
 """Tiles that a region may grow by on either side of its window."""
@@ -11,17 +11,15 @@ REACH = 100
 _NOISE = 0.25
 # Log prior per tile, which keeps regions from spreading over stretches without sites.
 _LENGTH_COST = 0.1
+# The search for an edge ends once the log odds are this far under their best.
 _GIVE_UP = 10.0
+# The second pass fits the pattern to the region, not to its window, which may be partly flat.
+_PASSES = 2
 
 
 @kernel
 def grow(
-    tiles: Tiles,
-    seeds: np.ndarray,
-    folds: np.ndarray,
-    shift: np.ndarray,
-    designs: np.ndarray,
-    window: Window,
+    tiles: Tiles, seeds: np.ndarray, folds: np.ndarray, designs: np.ndarray, window: Window, fit: Regression
 ) -> tuple[np.ndarray, np.ndarray]:
     """Turn `seeds`, windows in order of falling score, into regions. A seed that meets an earlier region gets (0, 0).
 
@@ -29,46 +27,51 @@ def grow(
     regions and the coefficients of their patterns.
     """
     regions = np.zeros((len(seeds), 2), np.int64)
-    taken, gain = np.zeros(len(tiles.mean), np.bool_), np.zeros(len(tiles.mean))
-    pattern, effects = np.zeros(len(shift)), np.zeros((len(seeds), designs.shape[1]))
+    taken, odds = np.zeros(len(tiles.mean), np.bool_), np.zeros(len(tiles.mean))
+    pattern, effects = np.zeros(len(tiles.shift)), np.zeros((len(seeds), designs.shape[1]))
     for index in range(len(seeds)):
         first, last = seeds[index, 0], seeds[index, 1]
-        clashes = 0
-        for tile in range(first, last):
-            clashes += taken[tile]
-        if clashes:
+        if taken[first:last].any():
             continue
         low, high = max(first - REACH, 0) - 1, min(last + REACH, len(taken))
-        design, effect = designs[folds[index]], effects[index]
-        for _ in range(2):
-            n = gather(tiles, first, last, shift, window)[0]
+        for _ in range(_PASSES):
+            n = gather(tiles, first, last, window)[0]
             if n < MIN_CELLS:
                 break
-            regress(window, n, design)
-            for cell in range(len(pattern)):
-                pattern[cell] = 0
-            for k in range(len(effect) - 1, 0, -1):
-                effect[k] = window.projection[k, 0]
-                for later in range(k + 1, len(effect)):
-                    effect[k] -= window.cholesky[later, k] * effect[later]
-                effect[k] /= window.cholesky[k, k]
-                for cell in range(len(pattern)):
-                    pattern[cell] += effect[k] * design[k, cell]
-
-            # Both edges are sought from the middle of the best run of tiles.
-            run, run_start, best, anchor = 0.0, first, -1e300, first
-            for tile in range(first, last):
-                if run <= 0:
-                    run, run_start = 0.0, tile
-                run += _gain(tiles, tile, pattern)
-                if run > best:
-                    best, anchor = run, (run_start + tile) // 2
-            first = _edge(tiles, pattern, taken, anchor, low, gain)
-            last = _edge(tiles, pattern, taken, anchor, high, gain) + 1
-        for tile in range(first, last):
-            taken[tile] = True
+            regress(window, n, designs[folds[index]], fit)
+            _solve(fit, designs[folds[index]], effects[index], pattern)
+            anchor = _middle_of_best_run(tiles, pattern, first, last)
+            first = _edge(tiles, pattern, taken, anchor, low, odds)
+            last = _edge(tiles, pattern, taken, anchor, high, odds) + 1
+        taken[first:last] = True
         regions[index, 0], regions[index, 1] = first, last
     return regions, effects
+
+
+@kernel
+def _solve(fit: Regression, design: np.ndarray, effect: np.ndarray, pattern: np.ndarray) -> None:
+    """Write the coefficients, by back substitution, and their `pattern` over all cells. The nuisance is left out."""
+    pattern[:] = 0
+    for column in range(len(effect) - 1, 0, -1):
+        effect[column] = fit.projection[column, 0]
+        for later in range(column + 1, len(effect)):
+            effect[column] -= fit.cholesky[later, column] * effect[later]
+        effect[column] /= fit.cholesky[column, column]
+        for cell in range(len(pattern)):
+            pattern[cell] += effect[column] * design[column, cell]
+
+
+@kernel
+def _middle_of_best_run(tiles: Tiles, pattern: np.ndarray, first: int, last: int) -> int:
+    """Return a tile that is surely in the region, which the middle of a wide window need not be."""
+    run, run_start, best, middle = 0.0, first, -1e300, first
+    for tile in range(first, last):
+        if run <= 0:
+            run, run_start = 0.0, tile
+        run += _gain(tiles, tile, pattern)
+        if run > best:
+            best, middle = run, (run_start + tile) // 2
+    return middle
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Calls as residuals in small tiles, net of the tile's mean and of each cell's global level."""
+"""Calls as residuals in small tiles, net of the tile's mean and each cell's level: "Tiles" in docs/regions.md."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,6 +17,8 @@ _SURROUNDINGS = 9
 _MEAN_BINS = 12
 # Without a cap, a shift that is due to a few strong regions would be explained away as global.
 _STEEPEST = 2.0
+# Shifts are shrunk towards 0, and slopes towards 1, as by this much weight.
+_SHIFT_PRIOR, _SLOPE_PRIOR = 10, 1
 
 
 class Calls(NamedTuple):
@@ -41,6 +43,8 @@ class Tiles(NamedTuple):
     mean: np.ndarray
     slope: np.ndarray
     """Per tile, how far its rate moves with a cell's global level."""
+    shift: np.ndarray
+    """Per cell, that level."""
 
 
 class Levels(NamedTuple):
@@ -57,17 +61,17 @@ class Levels(NamedTuple):
 
 def make_tiles(calls: Calls, origin: int, n_tiles: int, levels: Levels) -> Tiles:
     """Bin the calls, all of which lie in `n_tiles` tiles from position `origin`."""
-    indptr, cell, weight, residual, total, methylated = _bin(*calls, origin, n_tiles)
+    indptr, cell, weight, hits, total, methylated = _bin(*calls, origin, n_tiles)
     around = uniform_filter1d(methylated, _SURROUNDINGS) / np.maximum(uniform_filter1d(total, _SURROUNDINGS), 1e-3)
     mean = np.clip((methylated + _PSEUDO_SITES * around) / (total + _PSEUDO_SITES), 0, 1)
-    tiles = Tiles(indptr, cell, weight, residual, total, mean, levels.slope[_mean_bin(mean)])
-    _centre(tiles, levels.shift)
+    tiles = Tiles(indptr, cell, weight, hits, total, mean, levels.slope[_mean_bin(mean)], levels.shift)
+    _subtract_expected(tiles)  # which turns the hits into residuals, in place
     return tiles
 
 
-def level_sums(tiles: Tiles, n_cells: int) -> np.ndarray:
-    """Sum residuals, and the exposure to a shift, by cell and bin of the mean. `tiles` must have flat levels."""
-    sums = np.zeros((2, n_cells, _MEAN_BINS))
+def level_sums(tiles: Tiles) -> np.ndarray:
+    """Sum residuals and weights by cell and bin of the mean. `tiles` must have flat levels."""
+    sums = np.zeros((2, len(tiles.shift), _MEAN_BINS))
     _add_level_sums(tiles, _mean_bin(tiles.mean), sums)
     return sums
 
@@ -77,10 +81,10 @@ def fit_levels(parts: Iterable[np.ndarray]) -> Levels:
 
     Learning the dependence covers shifts on the logit scale, proportional losses and failed conversion alike.
     """
-    residual, exposure = np.asarray(sum(parts))
-    shift = residual.sum(axis=1) / (exposure.sum(axis=1) + 10)
-    slope = np.clip((shift @ residual + 1) / (shift**2 @ exposure + 1), 0, _STEEPEST)
-    shift = residual.sum(axis=1) / (exposure @ slope + 10)
+    residual, weight = np.asarray(sum(parts))
+    shift = residual.sum(axis=1) / (weight.sum(axis=1) + _SHIFT_PRIOR)
+    slope = np.clip((shift @ residual + _SLOPE_PRIOR) / (shift**2 @ weight + _SLOPE_PRIOR), 0, _STEEPEST)
+    shift = residual.sum(axis=1) / (weight @ slope + _SHIFT_PRIOR)
     return Levels(shift.astype(np.float32), slope.astype(np.float32))
 
 
@@ -123,8 +127,8 @@ def _bin(
 
 
 @compiled(error_model="numpy")
-def _centre(tiles: Tiles, shift: np.ndarray) -> None:
-    indptr, cell, weight, residual, total, mean, slope = tiles
+def _subtract_expected(tiles: Tiles) -> None:
+    indptr, cell, weight, residual, total, mean, slope, shift = tiles
     for tile in range(len(mean)):
         # The tile's mean already holds the shifts of the cells that happen to cover it.
         included = 0.0
@@ -137,8 +141,8 @@ def _centre(tiles: Tiles, shift: np.ndarray) -> None:
 
 @compiled(error_model="numpy")
 def _add_level_sums(tiles: Tiles, bins: np.ndarray, sums: np.ndarray) -> None:
-    indptr, cell, weight, residual, total, _, _ = tiles
+    indptr, cell, weight, residual = tiles[:4]
     for tile in range(len(bins)):
         for entry in range(indptr[tile], indptr[tile + 1]):
             sums[0, cell[entry], bins[tile]] += residual[entry]
-            sums[1, cell[entry], bins[tile]] += weight[entry] * (1 - weight[entry] / (total[tile] + _PSEUDO_SITES))
+            sums[1, cell[entry], bins[tile]] += weight[entry]

@@ -21,7 +21,8 @@ _UNWANTED = 0x4 | 0x100 | 0x200 | 0x800  # unmapped, secondary, failed quality c
 # Name, flag, chromosome, position, quality and CIGAR. Without bases, CRAM neither needs nor seeks its reference.
 _CRAM_FIELDS = b"required_fields=0x3f"
 _CRAM_END_BYTES = 38
-_BATCH = 4096
+_FIELDS = ("flag", "reference_id", "reference_start", "mapping_quality", "query_name", "cigarstring")
+_BATCH = 2**14
 
 
 class BamReads:
@@ -41,22 +42,24 @@ class BamReads:
         """Yield the reads in batches."""
         origins, n_seen = axis.origins(self.chroms), 0
         with self._opened() as file:
-            while reads := list(islice(file, _BATCH)):
-                flag, chrom, mapq = (_column(reads, name) for name in ("flag", "reference_id", "mapping_quality"))
+            # One flat list: thousands of live reads or tuples would keep Python's garbage collector busy.
+            while values := list(chain.from_iterable(map(attrgetter(*_FIELDS), islice(file, _BATCH)))):
+                *numbers, names, cigars = (values[first :: len(_FIELDS)] for first in range(len(_FIELDS)))
+                flag, chrom, position, mapq = (np.fromiter(column, np.int64) for column in numbers)
                 kept = (flag & _UNWANTED == 0) & (chrom >= 0) & (mapq >= self._min_mapq)
-                reads, flag, chrom = list(compress(reads, kept.tolist())), flag[kept], chrom[kept]
-                is_paired = flag & _PAIRED != 0
+                is_paired = kept & (flag & _PAIRED != 0)
                 is_second = is_paired & (flag & _SECOND != 0)
-                fragment = np.arange(n_seen, n_seen := n_seen + len(reads))
-                names = [read.query_name for read in compress(reads, is_paired.tolist())]
-                fragment[is_paired] = self._pair_numbers(names, is_second[is_paired])
+                fragment = np.arange(n_seen, n_seen := n_seen + len(flag))
+                fragment[is_paired] = self._pair_numbers(
+                    list(compress(names, is_paired.tolist())), is_second[is_paired]
+                )
 
-                stretches = [_stretches(read.cigarstring or "") for read in reads]
-                row = np.repeat(np.arange(len(reads)), np.fromiter(map(len, stretches), int) // 2)
-                position = origins[chrom] + _column(reads, "reference_start")
-                start, end = position[row] + np.fromiter(chain.from_iterable(stretches), np.int64).reshape(-1, 2).T
+                edges = list(map(_stretches, compress(cigars, kept.tolist())))
+                row = np.repeat(np.flatnonzero(kept), np.fromiter(map(len, edges), int) // 2)
+                offsets = np.fromiter(chain.from_iterable(edges), np.int64).reshape(-1, 2).T
+                start, end = origins[chrom[row]] + position[row] + offsets
                 reverse = (flag & _REVERSE != 0) != is_second
-                n_fragments = np.count_nonzero(~is_second | (flag & _MATE_UNMAPPED != 0))
+                n_fragments = np.count_nonzero(kept & (~is_second | (flag & _MATE_UNMAPPED != 0)))
                 yield Segments(start, end, fragment[row], reverse[row], int(n_fragments))
 
     def _pair_numbers(self, names: list[str], is_second: np.ndarray) -> list[int]:
@@ -88,17 +91,13 @@ def _has_end_marker(cram: Path) -> bool:
         return b"EOF" in file.read()
 
 
-def _column(reads: list[Any], name: str) -> np.ndarray:
-    return np.fromiter(map(attrgetter(name), reads), np.int64, len(reads))
-
-
 @lru_cache(_BATCH)
-def _stretches(cigar: str) -> list[int]:
+def _stretches(cigar: str | None) -> tuple[int, ...]:
     """Return the start and end of each stretch between introns, one after the other, from the read's position."""
     edges, start, end = [], 0, 0
-    for length, operation in re.findall(r"(\d+)([MDN=X])", f"{cigar}0N"):
+    for length, operation in re.findall(r"(\d+)([MDN=X])", (cigar or "") + "0N"):
         if operation == "N":
             edges += [start, end] if end > start else []
             start = end + int(length)
         end += int(length)
-    return edges
+    return tuple(edges)

@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import methvar as mv
+from methvar._data.inputs import current
 from methvar.core.diff import summaries as diff_source
 
 
@@ -367,10 +368,10 @@ def test_a_test_is_outdated_by_other_levels_in_its_column(small):
     adata = small.copy()
     adata.obs["level"] = np.linspace(0.4, 0.5, adata.n_obs)
     mv.tl.diff(adata, "group", cell_offset="level")
-    mv.get.diff(adata)
+    current(adata, "diff", "diff")
     adata.obs["level"] = 1 - adata.obs["level"]
-    with pytest.warns(UserWarning, match="level"):
-        mv.get.diff(adata)
+    with pytest.raises(ValueError, match=r"outdated.*obs\['level'\]"):
+        current(adata, "diff", "diff")
 
 
 def test_tables_name_what_is_missing(small):

@@ -15,7 +15,7 @@ from methvar.core.diff.joint.evidence import chance_of_odd_cells, limited
 from methvar.core.diff.joint.genome_wide import Estimate, estimate_shift, sampling_noise, shift_posterior
 from methvar.core.diff.joint.prior import learn_prior
 from methvar.core.diff.joint.probability import probability_beyond
-from methvar.core.diff.joint.rest import random_effects
+from methvar.core.diff.joint.rest import spread_between
 from methvar.core.diff.lattice import BROAD, LAGS, SPIKE, bump
 from methvar.core.diff.outcome import Options
 from methvar.core.diff.plan import plan
@@ -172,5 +172,5 @@ def test_the_spread_between_groups_maximises_the_restricted_likelihood():
         mean = np.average(values, weights=weights)
         return np.log(weights.sum()) / 2 - stats.norm.logpdf(values, mean, weights**-0.5).sum()
 
-    _, sd = random_effects(values[:, None], variances[:, None])
+    sd = spread_between(values[:, None], variances[:, None])
     assert sd[0] == pytest.approx(optimize.minimize_scalar(loss, bounds=(0, 5)).x, abs=1e-3)

@@ -7,7 +7,7 @@ computed once, and serve the group's own comparison and all those whose rest it 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from methvar._parallel import ordered_map
 from methvar.core.counts.summary import Summary, moments
@@ -107,19 +107,21 @@ class Groups:
         typical = overall + genome_wide
         gamma = expit([trend.at(level, design) for trend, level in zip(self.trends.values(), typical, strict=True)])
         variances = (1 + (sites / cells - 1) * gamma) / (sites * expit(typical) * expit(-typical))
-        centre, sd = random_effects(levels - genome_wide, variances)
+        sd = spread_between(levels - genome_wide, variances)
+        # Rates are averaged, since a group without a methylated site would drag an average of logits far down.
+        centre = logit(np.average(expit(levels - genome_wide), axis=0, weights=1 / (variances + sd**2)))
         return dict(zip(self.trends, centre + genome_wide, strict=True)), np.clip(sd, *_LEVEL_SDS)
 
 
-def random_effects(values: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and standard deviation of the true values behind each column's noisy ones, by REML."""
+def spread_between(values: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return the standard deviation of the true values behind each column's noisy ones, by REML."""
     between = np.ones(values.shape[1])
     for _ in range(_SCORING_STEPS):
         weights = 1 / (variances + between)
         mean = np.average(values, axis=0, weights=weights)
         excess = np.average((values - mean) ** 2 - variances, axis=0, weights=weights**2)
         between = np.maximum(excess + 1 / weights.sum(axis=0), 0)
-    return mean, np.sqrt(between)
+    return np.sqrt(between)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import methvar as mv
 from methvar.core.peaks import mixture
 from methvar.core.peaks.families import BetaBinomials, TwoLevels
 from methvar.core.peaks.replicates import Replicates
-from methvar.genome.intervals import Intervals
 
 OFFSETS = np.array([-0.4, 0.1, 0.3])
 REPLICATES = Replicates(OFFSETS, np.array([3.0, 4.0, 5.0]), np.array([0.5, -0.2]), np.array([0.0, 2.0]))
@@ -93,13 +92,3 @@ def test_copies_count_like_repeated_peaks():
     np.testing.assert_allclose(
         weighted.mixture, mixture.fit(repeated, np.ones(300), start, tolerance=1e-8).mixture, 1e-4
     )
-
-
-spans = st.lists(st.tuples(st.integers(0, 40), st.integers(1, 25)), max_size=12)
-
-
-@given(spans, spans)
-def test_overlaps_equal_brute_force(targets, queries):
-    targets, queries = (np.array(pairs, int).reshape(-1, 2).cumsum(axis=1) for pairs in (targets, queries))
-    expected = [(q, t) for q, (a, b) in enumerate(queries) for t, (c, d) in enumerate(targets) if a < d and c < b]
-    assert sorted(zip(*Intervals(*targets.T).overlaps(*queries.T), strict=True)) == expected

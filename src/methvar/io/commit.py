@@ -225,12 +225,15 @@ def results_folder(
     overwrite: bool = True,
     keeps: str = "",
     option: str = "--out",
+    series: str | None = "",
 ) -> Iterator[Work]:
     """Lock `out`; if the block succeeds, what it staged takes the place of this kind of job's earlier results.
 
     Those are known by the checksums in ``methvar-<job>.json``. `unlisted` picks among other entries those of a release
     that kept no such list. Anything else stays, and so do `inputs`. `writes` names what the block may stage, or make
     in the work folder itself. `keeps` is as for `working`, and `option` is what the user calls `out`.
+
+    Results of another `series` stay, unless they are in `writes`. None makes each file a series of its own.
     """
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file. Give a folder as `{option}`.")
@@ -239,7 +242,7 @@ def results_folder(
         raise ValueError(f"An input lies in {folder}, which a run removes when it ends. Move it out of there.")
 
     def earlier_results() -> tuple[list[str], dict[str, str]]:
-        """Return those to remove, and the checksums of those that stay because they are read."""
+        """Return those to remove, and the checksums of those that stay."""
         present = [name for name in writes if os.path.lexists(out / name)]
         if clash := [name for name in present if _identity(out / name) in read]:
             raise ValueError(
@@ -251,7 +254,10 @@ def results_folder(
                 f"{out} has {listing(foreign)}, which methvar did not write, or which changed since. Move that away, "
                 f"or choose another `{option}`."
             )
-        outdated = [name for name in own if _identity(out / name) not in read]
+        series_of = _listed(manifest, "series")
+        same_series = [name for name in own if series is not None and series_of.get(name, "") == series]
+        outdated = [name for name in own if name in writes or name in same_series]
+        outdated = [name for name in outdated if _identity(out / name) not in read]
         if outdated and not overwrite:
             raise ValueError(f"{out} already has {listing(outdated)}. Choose another `{option}`, or add `--overwrite`.")
         return outdated, {name: own[name] for name in own if name not in outdated}
@@ -267,7 +273,9 @@ def results_folder(
             raise
         staged = {name: path for name in writes for path in (work.folder / name, work.staging / name) if path.exists()}
         checksums = staying | {name: _checksum(path) for name, path in staged.items()}
-        (work.staging / manifest.name).write_text(json.dumps({"format": _RESULTS_FORMAT, "files": checksums}, indent=1))
+        of_series = {name: value for name, value in _listed(manifest, "series").items() if name in staying}
+        content = {"format": _RESULTS_FORMAT, "files": checksums, "series": of_series | dict.fromkeys(staged, series)}
+        (work.staging / manifest.name).write_text(json.dumps(content, indent=1))
         moves = {path: out / name for name, path in staged.items()} | {work.staging / manifest.name: manifest}
         removed = [out / name for name in outdated if name not in staged]
         work.commit(moves, outdated=removed)
@@ -288,12 +296,17 @@ def _with_parents(paths: Iterable[Path]) -> set[tuple[int, int] | None]:
     return set(map(_identity, forms.union(*(form.parents for form in forms)))) - {None}
 
 
-def _own_entries(manifest: Path, unlisted: Callable[[list[str]], Iterable[str]]) -> dict[str, str]:
-    """Return the checksums of those entries beside `manifest` that are as an earlier job left them."""
+def _listed(manifest: Path, field: str) -> dict[str, Any]:
+    """Return what a folder's list of results says of each."""
     try:
-        listed = dict(json.loads(manifest.read_bytes())["files"]) if manifest.exists() else {}
+        return dict(json.loads(manifest.read_bytes())[field]) if manifest.exists() else {}
     except (ValueError, KeyError, TypeError):
         raise ValueError(f"{manifest} is not methvar's list of results. Move it, or choose another output.") from None
+
+
+def _own_entries(manifest: Path, unlisted: Callable[[list[str]], Iterable[str]]) -> dict[str, str]:
+    """Return the checksums of those entries beside `manifest` that are as an earlier job left them."""
+    listed = _listed(manifest, "files")
     entries = {path.name: path for path in sorted(manifest.parent.iterdir()) if not path.is_symlink()}
     own = {name: listed[name] for name in entries if name in listed and listed[name] == _checksum(entries[name])}
     return own | {name: _checksum(entries[name]) for name in unlisted([name for name in entries if name not in listed])}

@@ -12,11 +12,10 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from methvar._checks import check_choice, check_integer, listing
 from methvar._docs import documented
-from methvar._paths import StrPath, as_path
+from methvar._paths import StrPath
 from methvar.core.scan.tiles import Calls
 from methvar.genome.chromosomes import chrom_key
-from methvar.io.annotation.gtf import is_annotation
-from methvar.io.annotation.regions import as_regions, read_regions
+from methvar.io.annotation.regions import as_genes, as_regions
 from methvar.io.store.view import GroupBy, view_store
 
 from ._common import BLACK, GREY, axes, palette
@@ -83,10 +82,9 @@ def locus(
     """
     check_integer("flank", flank, minimum=0)
     check_choice("cell_offset", cell_offset, [None, True, False])
-    view = view_store(as_path(store), context=context, groupby=groupby, groups=groups, cells=cells)
+    view = view_store(store, context=context, groupby=groupby, groups=groups, cells=cells)
     if genes is not None and not isinstance(genes, pd.DataFrame):
-        path = as_path(genes)
-        genes = read_regions(path, kind="gene_bodies") if is_annotation(path) else as_regions(path)
+        genes = as_genes(genes)
     name, inner_start, inner_end = _coordinates(region, genes)
     chrom = view.store.spellings().get(chrom_key(name))
     if chrom is None:
@@ -172,7 +170,7 @@ def _gene_names(genes: pd.DataFrame) -> np.ndarray:
 def _within(table: StrPath | pd.DataFrame | None, chrom: str, start: int, end: int) -> pd.DataFrame | None:
     if table is None or (isinstance(table, pd.DataFrame) and table.empty):
         return None
-    rows = as_regions(table if isinstance(table, pd.DataFrame) else as_path(table))
+    rows = as_regions(table)
     on_chrom = rows["chrom"].isin([name for name in rows["chrom"].unique() if chrom_key(name) == chrom_key(chrom)])
     return rows[on_chrom & (rows["start"] < end) & (rows["end"] > start)].sort_values("start")
 

@@ -315,8 +315,14 @@ def test_tracks_keep_edits_and_leave_none_outdated(store, tmp_path):
     with pytest.raises(ValueError, match=r"'glia.bedGraph', which methvar did not write, or which changed"):
         mv.io.write_bedgraph(store, folder, groupby="type", window=1000)
     mv.io.write_bedgraph(store, folder)
-    assert {path.name for path in folder.glob("*.bedGraph")} == {"all.bedGraph", "glia.bedGraph"}
+    mv.io.write_bedgraph(store, folder, groupby="type", groups=["L2/3"])
+    assert {path.stem for path in folder.glob("*.bedGraph")} == {"all", "glia", "L2_3"}
     assert edited.read_text() == text
+
+    for names in ("xyz", "xy"):
+        clusters = pd.Series(list(names * 3)[:6], [f"c{cell}" for cell in range(6)], name="leiden")
+        mv.io.write_bedgraph(store, folder, groupby=clusters)
+        assert {path.stem for path in folder.glob("*.bedGraph")} == {"all", "glia", "L2_3", *names}
 
 
 def test_tracks_of_the_first_release_are_replaced_by_name(store, tmp_path):

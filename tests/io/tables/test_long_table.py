@@ -112,10 +112,11 @@ def test_round_trip(layout, tmp_path):
 
 
 def test_a_failed_export_keeps_the_old_file(tmp_path):
-    (tmp_path / "t.tsv").write_text("old")
+    old = "Feature\tCell\ttotal_reads\tmet_reads\nf\tc\t2\t1\n"
+    (tmp_path / "t.tsv").write_text(old)
     with pytest.raises(ValueError, match="cannot exceed"):
         mv.io.write_table(containers.from_counts([[2]], [[1]]), tmp_path / "t.tsv")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [old]
 
 
 def test_real_embryo_table(data_dir):

@@ -12,8 +12,9 @@ from anndata.utils import make_index_unique
 from methvar._checks import check_choice, check_integer, check_unused, listing
 from methvar._data import Data, Mask, column, feature_mask, modality
 from methvar._docs import documented
-from methvar._paths import StrPath
+from methvar._paths import StrPath, as_path
 from methvar.genome.chromosomes import chrom_name
+from methvar.io.commit import READ_FROM, check_replaceable
 from methvar.io.tables.columns import storable
 from methvar.io.tables.headers import HEADERS
 from methvar.io.tables.layout import NOT_CHROMS
@@ -75,6 +76,11 @@ def read_regions(
         genes = genes.assign(start=start.clip(0), end=(start + upstream + downstream).clip(1))
     genes.index = unique_names(genes["gene_id"])
     return genes[[*COORDINATES, "strand", "gene", "gene_id", "gene_type"]].dropna(axis=1, how="all")
+
+
+def as_genes(path: StrPath) -> pd.DataFrame:
+    """Return the gene bodies of an annotation, or the regions of any other file."""
+    return read_regions(path, kind="gene_bodies") if is_annotation(path) else as_regions(path)
 
 
 def as_regions(regions: StrPath | pd.DataFrame) -> pd.DataFrame:
@@ -140,6 +146,8 @@ def write_bed(data: "Data | pd.DataFrame", path: StrPath, *, mask_var: Mask = No
     >>> mv.io.read_regions("regions.bed").index.tolist()
     ['chr1:0-500']
     """
+    source = data if isinstance(data, pd.DataFrame) else modality(data, mod)
+    check_replaceable(path, source, first_line=r"[^\t]+\t\d+\t\d+\t[^\t]*\t\d+\t[-+.]\n")
     if isinstance(data, pd.DataFrame):
         if mask_var is not None or mod is not None:
             raise ValueError("`mask_var` and `mod` do not apply to a DataFrame. Select its rows instead.")
@@ -205,7 +213,9 @@ def _read_bed(path: StrPath) -> pd.DataFrame:
         if (bad := frame["strand"].notna() & ~frame["strand"].isin(_STRANDS)).any():
             raise table.error(bad.argmax(), f"the strand is {frame['strand'][bad.argmax()]!r}. Give '+', '-' or '.'.")
         frame["strand"] = bed_strands(frame["strand"])
-    return _named(frame, table.error)
+    regions = _named(frame, table.error)
+    regions.attrs[READ_FROM] = [str(as_path(path).absolute())]
+    return regions
 
 
 def roles_by_position(table: Table) -> dict[str, str]:

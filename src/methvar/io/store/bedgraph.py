@@ -44,8 +44,8 @@ def write_bedgraph(
     ----------
     {store}
     folder
-        Where to write ``<group>.bedGraph``. Characters that file names cannot hold become underscores. The tracks take
-        the place of those that an earlier call wrote there. Other files, and tracks that you edited, always stay.
+        Where to write ``<group>.bedGraph``. Characters that file names cannot hold become underscores. Earlier tracks
+        of the same `groupby` are replaced or, if their group is gone, removed. Other files and edited tracks stay.
     groupby, groups, cells, context
         As for :func:`methvar.tl.variable_regions`. Without `groupby`, all cells form the group ``all``.
     window
@@ -106,7 +106,10 @@ def write_bedgraph(
         """Tell the tracks of release 0.1.0 from other files, such as a cell's calls from MethylDackel."""
         return [file for file in entries if file in files and starts_with(folder / file, _TRACK_LINE.format(".*"))]
 
-    with results_folder(folder, "tracks", writes=files, unlisted=unlisted, option="folder") as work:
+    # Only a call for all groups of a named column shows that another of its groups is gone.
+    column = groupby if isinstance(groupby, str) else getattr(groupby, "name", None)
+    series = str(column) if column is not None and groups is None else None
+    with results_folder(folder, "tracks", writes=files, unlisted=unlisted, option="folder", series=series) as work:
         for file, name in zip(files, names, strict=True):
             (work.staging / file).write_bytes(_TRACK_LINE.format(re.sub(r'["\s]', " ", name)).encode())
         for found in progress(ordered_map(text, spans), "Writing tracks", total=len(spans)):

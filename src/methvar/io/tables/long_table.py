@@ -13,10 +13,11 @@ from methvar._checks import check_choice
 from methvar._data import Data, Mask, feature_mask, get_counts, modality
 from methvar._docs import documented
 from methvar._logging import logger
-from methvar._paths import StrPath
+from methvar._paths import StrPath, as_path
 from methvar.core.counts.tiles import Tile
 from methvar.genome.contexts import context_name
 from methvar.io.annotation.regions import COORDINATES
+from methvar.io.commit import READ_FROM, check_replaceable
 
 from .columns import beside
 from .headers import HEADERS, ROW_NAMES, name_key
@@ -98,7 +99,9 @@ def read_table(
         if (bad := (spans["start"] < 0) | (spans["end"] <= spans["start"])).any():
             raise ValueError(f"{path}: {bad.idxmax()!r} is not a {coordinates} span. Check `coordinates`.")
         var = beside(var, dict(spans.items()))
-    return count_data(layers, obs, var, context=context, unit="sites" if is_scnmt else None)
+    adata = count_data(layers, obs, var, context=context, unit="sites" if is_scnmt else None)
+    adata.uns["read_table"] = {READ_FROM: [str(as_path(path).absolute())]}
+    return adata
 
 
 @documented
@@ -125,6 +128,7 @@ def write_table(adata: Data, path: StrPath, *, mask_var: Mask = None, mod: str |
     (20, 30)
     """
     adata = modality(adata, mod)
+    check_replaceable(path, adata, first_line=r"Feature[,\t]Cell[,\t]total_reads[,\t]met_reads\n")
     selected = np.flatnonzero(feature_mask(adata, mask_var))
     counts = get_counts(adata).select(selected)
     for axis, names in [("obs", adata.obs_names), ("var", adata.var_names[selected])]:

@@ -19,6 +19,8 @@ _PRIOR_LOG_ODDS = -3.0
 _FEWEST_WINDOWS, _MOST_WINDOWS = 10, 2000
 # In the search for new axes, the least promising window is scaled down by this factor against the most promising.
 _TAPER = 9
+# An axis must beat the strongest axis of noise by this factor, since that is a single draw.
+_NOISE_MARGIN = 1.05
 _POWER_STEPS = 6
 # Vectors that are iterated beyond those wanted, which speeds up their convergence.
 _SPARE_VECTORS, _NOISE_VECTORS = 5, 8
@@ -76,7 +78,7 @@ def _leading_axes(weighted: np.ndarray, at_least: int, rng: np.random.Generator)
     variances, axes = _principal_axes(data, MAX_AXES + _SPARE_VECTORS, rng)
     signs = rng.integers(2, size=data.shape, dtype=np.int8) * 2 - 1
     noise_variances, _ = _principal_axes(data * signs, _NOISE_VECTORS, rng)
-    return axes[:, : max(np.sum(variances > noise_variances[0]), at_least)]
+    return axes[:, : max(np.sum(variances > _NOISE_MARGIN * noise_variances[0]), at_least)]
 
 
 def _principal_axes(data: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

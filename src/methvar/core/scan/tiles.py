@@ -17,7 +17,7 @@ _SURROUNDINGS = 9
 _MEAN_BINS = 12
 # Without a cap, a shift that is due to a few strong regions would be explained away as global.
 _STEEPEST = 2.0
-# Shifts are shrunk towards 0, and slopes towards 1, as by this much weight.
+# Shifts are shrunk towards 0, and slopes towards 1, as by this much exposure.
 _SHIFT_PRIOR, _SLOPE_PRIOR = 10, 1
 
 
@@ -70,7 +70,7 @@ def make_tiles(calls: Calls, origin: int, n_tiles: int, levels: Levels) -> Tiles
 
 
 def level_sums(tiles: Tiles) -> np.ndarray:
-    """Sum residuals and weights by cell and bin of the mean. `tiles` must have flat levels."""
+    """Sum residuals, and the exposure to a shift, by cell and bin of the mean. `tiles` must have flat levels."""
     sums = np.zeros((2, len(tiles.shift), _MEAN_BINS))
     _add_level_sums(tiles, _mean_bin(tiles.mean), sums)
     return sums
@@ -81,10 +81,10 @@ def fit_levels(parts: Iterable[np.ndarray]) -> Levels:
 
     Learning the dependence covers shifts on the logit scale, proportional losses and failed conversion alike.
     """
-    residual, weight = np.asarray(sum(parts))
-    shift = residual.sum(axis=1) / (weight.sum(axis=1) + _SHIFT_PRIOR)
-    slope = np.clip((shift @ residual + _SLOPE_PRIOR) / (shift**2 @ weight + _SLOPE_PRIOR), 0, _STEEPEST)
-    shift = residual.sum(axis=1) / (weight @ slope + _SHIFT_PRIOR)
+    residual, exposure = np.asarray(sum(parts))
+    shift = residual.sum(axis=1) / (exposure.sum(axis=1) + _SHIFT_PRIOR)
+    slope = np.clip((shift @ residual + _SLOPE_PRIOR) / (shift**2 @ exposure + _SLOPE_PRIOR), 0, _STEEPEST)
+    shift = residual.sum(axis=1) / (exposure @ slope + _SHIFT_PRIOR)
     return Levels(shift.astype(np.float32), slope.astype(np.float32))
 
 
@@ -141,8 +141,9 @@ def _subtract_expected(tiles: Tiles) -> None:
 
 @compiled(error_model="numpy")
 def _add_level_sums(tiles: Tiles, bins: np.ndarray, sums: np.ndarray) -> None:
-    indptr, cell, weight, residual = tiles[:4]
+    indptr, cell, weight, residual, total = tiles[:5]
     for tile in range(len(bins)):
         for entry in range(indptr[tile], indptr[tile + 1]):
+            leverage = weight[entry] / (total[tile] + _PSEUDO_SITES)  # the share of a shift that the mean absorbs
             sums[0, cell[entry], bins[tile]] += residual[entry]
-            sums[1, cell[entry], bins[tile]] += weight[entry]
+            sums[1, cell[entry], bins[tile]] += weight[entry] * (1 - leverage)

@@ -39,7 +39,7 @@ class Curves(NamedTuple):
         values = np.zeros((*shape, len(NODES)), dtype)
         return cls(np.zeros(shape, dtype), np.ones(shape, dtype), values, np.zeros(shape, dtype))
 
-    def at(self, index: Any, dtype: DTypeLike = None) -> "Curves":
+    def at(self, index: Any, dtype: DTypeLike | None = None) -> "Curves":
         """Index every field alike."""
         return Curves(*(np.ascontiguousarray(field[index], dtype) for field in self))
 

@@ -1,12 +1,14 @@
 """Turn counts and the options that define the scMET model into a problem for inference."""
 
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
 from anndata import AnnData
 from scipy.special import expit
 
-from methvar._checks import check_integer
+from methvar._checks import check_between, check_choice, check_integer
 from methvar.core.counts.offsets import Offsets
 from methvar.core.counts.summary import Moments, moments, summarise_observed
 from methvar.core.scmet.likelihood import BetaBinomial
@@ -39,6 +41,14 @@ def trend_basis(adata: AnnData, n_basis: int) -> Basis:
     """Choose the basis: non-CG means differ by orders of magnitude, so there it lies on the logit scale."""
     check_integer("n_basis", n_basis, maximum=50)
     return Basis(int(n_basis), "link" if is_non_cg(adata) else "rate")
+
+
+def checked_priors(changes: Mapping[str, float] | None, **defaults: float) -> Priors:
+    """Apply a user's changes over `defaults`."""
+    for name, value in (changes or {}).items():
+        check_choice("priors", name, [field.name for field in fields(Priors)])
+        check_between(f"priors[{name!r}]", value, 0)
+    return Priors(**defaults | {name: float(value) for name, value in (changes or {}).items()})
 
 
 def build_problem(

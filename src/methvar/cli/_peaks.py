@@ -49,7 +49,7 @@ def peaks(
     ----------
     table
         A table of counts, as from featureCounts or TRESS. With --peaks, a sample sheet whose columns ip and input
-        name BAM or BED files.
+        name BAM, SAM, CRAM or BED files.
     out
         The folder for peaks.tsv, clusters.tsv, peaks.png and peaks.h5ad.
     peaks

@@ -1,10 +1,9 @@
 """Chromosome names, which UCSC and Ensembl spell differently."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from methvar._checks import listing
-from methvar._logging import warn
 
 _FLOAT = re.compile(r"\d{1,3}\.0+|\d(\.0+)?[eE]\+00|\d(\.\d0*)?[eE]\+01")
 _USUAL_KEY = re.compile(r"\d{1,2}|[XYZW]|MT|EBV|L|LAMBDA|PUC19")  # chromosomes, and the common controls
@@ -35,15 +34,6 @@ def unknown_exclusions(excluded: Mapping[str, str], present: Iterable[object]) -
     """Return the `excluded` names that match nothing, unless they are usual ones, which data may well lack."""
     unmatched = set(excluded).difference(map(chrom_key, present))
     return sorted(excluded[key] for key in unmatched if not _USUAL_KEY.fullmatch(key))
-
-
-def warn_of_unknown_exclusions(excluded: Mapping[str, str], present: Collection[object]) -> None:
-    """Point out the `unknown_exclusions`."""
-    if unknown := unknown_exclusions(excluded, present):
-        warn(
-            f"`exclude_chroms` names {listing(unknown)}, which the data lack. Give whole names; "
-            f"there are {listing(present, 30)}."
-        )
 
 
 def check_shared_chroms(first: Iterable[object], second: Iterable[object], *, names: tuple[str, str]) -> None:

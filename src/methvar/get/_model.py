@@ -11,13 +11,12 @@ import pandas as pd
 
 from methvar._data import CellOffset, Data, Mask, check_not_merip, feature_mask, modality
 from methvar._data.design import Columns
-from methvar._data.problem import build_problem, trend_basis
+from methvar._data.problem import build_problem, checked_priors, trend_basis
 from methvar._docs import documented
 from methvar._parallel import takes_n_jobs
 from methvar.core.scmet import model as scmet
 from methvar.core.scmet.elbo import QuadratureELBO, guide
 from methvar.core.scmet.likelihood import Centred
-from methvar.core.scmet.problem import Priors
 from methvar.core.scmet.svi import rough_guide
 
 # A sampler cannot judge its proposals by a log density that is rounded more coarsely.
@@ -78,7 +77,7 @@ def model(
     """
     adata = modality(adata, mod)
     check_not_merip(adata, "get.model")
-    basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
+    basis, chosen_priors = trend_basis(adata, n_basis), checked_priors(priors)
     mask, design = feature_mask(adata, mask_var, default="pass_filter"), (covariates, dispersion_covariates, trend_key)
     built = build_problem(adata, mask, design, cell_offset, batch_key, basis, chosen_priors)
     (block,) = scmet.blocks(built.problem, len(built.features))

@@ -28,6 +28,7 @@ from methvar.io.merip.count import read_pairs
 from methvar.io.store.methscan import PrepareFolder, is_prepare_folder
 from methvar.io.store.sites import MANIFEST, is_site_store, open_store
 from methvar.io.tables.columns import storable
+from methvar.io.tables.headers import HEADERS
 from methvar.io.tables.text import open_table
 
 Kind = Literal["files", "store", "prepared", "amethyst", "object", "mcds", "matrix", "table"]
@@ -84,7 +85,7 @@ def replicates_and_reads(sheet: Path) -> tuple[pd.DataFrame, list[Path]]:
 
 def read_annotations(path: Path) -> pd.DataFrame:
     """Read a table with the cells' names in its first column."""
-    table = open_table(path, names=("cell", "cell_id", "sample", "name"))
+    table = open_table(path, names=HEADERS["cells"]["name"])
     name, *others = table.columns
     annotations = table.read({name: "text", **dict.fromkeys(others, "guess")}).set_index(name)
     if annotations.index.has_duplicates:

@@ -29,7 +29,7 @@ from methvar._data import (
 from methvar._data.comparisons import comparisons
 from methvar._data.design import Columns, as_list, build_design, check_design
 from methvar._data.differences import diff_matrices
-from methvar._data.problem import trend_basis
+from methvar._data.problem import checked_priors, trend_basis
 from methvar._docs import documented
 from methvar._logging import progress, timed, warn
 from methvar._parallel import takes_n_jobs
@@ -38,7 +38,6 @@ from methvar.core.diff.joint.run import joint
 from methvar.core.diff.outcome import TESTS, Options
 from methvar.core.diff.scmet import scmet
 from methvar.core.diff.summaries import Summaries
-from methvar.core.scmet.problem import Priors
 
 METHODS = {"joint": joint, "scmet": scmet, "fisher": fisher}
 
@@ -162,7 +161,7 @@ def diff(
     tolerances = _tolerances(adata, method, [mu_tolerance, epsilon_tolerance, gamma_tolerance])
     keys = {"replicate_key": replicate_key, "batch_key": batch_key}
     cell_offset = _supported(adata, method, keys, cell_offset)
-    basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
+    basis, chosen_priors = trend_basis(adata, n_basis), checked_priors(priors)
     counts, mask = get_counts(adata), feature_mask(adata, mask_var)
     check_design(adata, covariates, dispersion_covariates, trend_key)
     planned = comparisons(adata, groupby, groups, reference, keys, min_cells)

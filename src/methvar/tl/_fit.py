@@ -26,13 +26,12 @@ from methvar._data import (
     uses_cell_offset,
 )
 from methvar._data.design import Columns, as_list
-from methvar._data.problem import build_problem, trend_basis
+from methvar._data.problem import build_problem, checked_priors, trend_basis
 from methvar._docs import documented
 from methvar._logging import logger, timed
 from methvar._parallel import takes_n_jobs
 from methvar.core.counts.summary import global_level_share
 from methvar.core.scmet.posterior import DISPERSION, EPSILON, LEVEL
-from methvar.core.scmet.problem import Priors
 
 from ._inference import Inference, Method, trend_curves
 
@@ -129,7 +128,7 @@ def fit(
     infer.check_options(fit, priors=priors)
     check_not_merip(adata, "tl.fit")
     cell_levels = uses_cell_offset(adata, cell_offset)
-    basis, chosen_priors = trend_basis(adata, n_basis), Priors.updated(priors)
+    basis, chosen_priors = trend_basis(adata, n_basis), checked_priors(priors)
     mask, design = feature_mask(adata, mask_var, default="pass_filter"), (covariates, dispersion_covariates, trend_key)
 
     with timed(f"Fitted {mask.sum():,} features in {adata.n_obs:,} cells"):
@@ -171,7 +170,6 @@ def fit(
     found |= trend_curves(built.problem, result, expit)
     obs = {result_column("cell_offset", key_added, "fit"): offsets.cell} if offsets and cell_levels else {}
     follows_filter = mask_var is None or (isinstance(mask_var, str) and mask_var == "pass_filter")
-    offset_key = cell_offset if isinstance(cell_offset, str) else None
-    inputs = inputs_of(adata, pass_filter=follows_filter, columns=[batch_key, offset_key])
+    inputs = inputs_of(adata, pass_filter=follows_filter, columns=[batch_key, cell_offset])
     fitted = Result("fit", key_added, params, inputs, found | diagnostics, obs=obs, var=var, varm=varm)
     return store(data, mod, fitted, estimated_levels(adata, offsets, cell_levels), copy=copy)

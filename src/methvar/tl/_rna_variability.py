@@ -25,6 +25,7 @@ from methvar._data import (
 )
 from methvar._data.counts import as_counts
 from methvar._data.expression import expression_kind, expression_matrix
+from methvar._data.problem import checked_priors
 from methvar._docs import documented
 from methvar._logging import logger, timed, warn
 from methvar._parallel import takes_n_jobs
@@ -34,7 +35,7 @@ from methvar.core.counts.tiles import Counts
 from methvar.core.decision import efdr_calls, ranks
 from methvar.core.rna.negative_binomial import size_factors, summarise_genes
 from methvar.core.scmet.posterior import DISPERSION, EPSILON, LEVEL, tail_probability
-from methvar.core.scmet.problem import Design, Priors, Problem
+from methvar.core.scmet.problem import Design, Problem
 from methvar.core.scmet.trend import Basis
 
 from ._inference import Inference, Method, trend_curves
@@ -125,7 +126,7 @@ def rna_variability(
     check_key(adata, "rna_variability", key_added)
     infer = Inference(method, max_steps, n_draws, n_warmup, n_chains, rng)
     infer.check_options(rna_variability, priors=priors, efdr=efdr)
-    chosen_priors = Priors.updated(priors, s_mu=3.0)
+    chosen_priors = checked_priors(priors, s_mu=3.0)
     matrix, mask = expression_matrix(adata, layer), feature_mask(adata, mask_var)
     counts = as_counts(adata, matrix, matrix)
 

@@ -14,8 +14,8 @@ from methvar._paths import StrPath
 from methvar.core.scan.scan import Span, scan
 from methvar.core.scan.tiles import TILE
 from methvar.core.scan.windows import MIN_CELLS
-from methvar.genome.chromosomes import chrom_key, excluded_keys, warn_of_unknown_exclusions
-from methvar.io.annotation.regions import coordinate_names
+from methvar.genome.chromosomes import chrom_key, excluded_keys
+from methvar.io.annotation.regions import coordinate_names, warn_of_unknown_exclusions
 from methvar.io.store.view import GroupBy, view_store
 
 _WIDEST, _MOST_GROUPS = 1_000_000, 200

@@ -1,13 +1,11 @@
 """What inference is given: a likelihood, the features' design, and priors centred on rough estimates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from methvar._checks import check_between, check_choice
 from methvar.core.counts.summary import Moments
 
 from .gaussian import Sensitivity
@@ -34,14 +32,6 @@ class Priors:
     s_gamma_shape: float = 2.0
     s_gamma_rate: float = 3.0
     """Of the inverse gamma prior on the standard deviation of epsilon."""
-
-    @classmethod
-    def updated(cls, changes: Mapping[str, float] | None, **defaults: float) -> "Priors":
-        """Apply a user's changes, checked, over `defaults`."""
-        for name, value in (changes or {}).items():
-            check_choice("priors", name, [field.name for field in fields(cls)])
-            check_between(f"priors[{name!r}]", value, 0)
-        return cls(**{**defaults, **{name: float(value) for name, value in (changes or {}).items()}})
 
 
 class Design(NamedTuple):

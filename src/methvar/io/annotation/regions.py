@@ -1,6 +1,6 @@
 """Genomic regions: from BED, GTF or a DataFrame, and back to BED."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -12,8 +12,9 @@ from anndata.utils import make_index_unique
 from methvar._checks import check_choice, check_integer, check_unused, listing
 from methvar._data import Data, Mask, column, feature_mask, modality
 from methvar._docs import documented
+from methvar._logging import warn
 from methvar._paths import StrPath, as_path
-from methvar.genome.chromosomes import chrom_name
+from methvar.genome.chromosomes import chrom_name, unknown_exclusions
 from methvar.io.commit import READ_FROM, check_replaceable
 from methvar.io.tables.columns import storable
 from methvar.io.tables.headers import HEADERS
@@ -258,3 +259,12 @@ def _named(frame: pd.DataFrame, error: Callable[[int, str], ValueError]) -> pd.D
 def unique_names(names: Iterable[object]) -> pd.Index:
     """Suffix repeats as anndata does: ``a``, ``a-1``, ``a-2``."""
     return make_index_unique(pd.Index([str(name) for name in names], dtype=object))
+
+
+def warn_of_unknown_exclusions(excluded: Mapping[str, str], present: Collection[object]) -> None:
+    """Point out the `unknown_exclusions`."""
+    if unknown := unknown_exclusions(excluded, present):
+        warn(
+            f"`exclude_chroms` names {listing(unknown)}, which the data lack. Give whole names; "
+            f"there are {listing(present, 30)}."
+        )

@@ -18,8 +18,9 @@ from methvar._data import Data, record
 from methvar._data.modalities import assemble
 from methvar._logging import logger, warn
 from methvar.core.counts.types import count_type
-from methvar.genome.chromosomes import check_shared_chroms, chrom_key, warn_of_unknown_exclusions
+from methvar.genome.chromosomes import check_shared_chroms, chrom_key
 from methvar.genome.sites import Regions, Unit
+from methvar.io.annotation.regions import warn_of_unknown_exclusions
 from methvar.io.calls.cells import Cell, natural_key
 from methvar.io.calls.reader import CellSites
 from methvar.io.calls.resume import Packed, pack

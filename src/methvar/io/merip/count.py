@@ -20,7 +20,7 @@ from methvar.genome.intervals import Axis
 from methvar.io.annotation.blocks import blocks_on, strand_signs
 from methvar.io.annotation.regions import as_regions
 from methvar.io.tables.columns import beside
-from methvar.io.tables.layout import name_key
+from methvar.io.tables.headers import HEADERS, find_column
 from methvar.io.tables.sheet import check_files, read_sheet
 
 from .bam import BamReads
@@ -117,7 +117,7 @@ def read_pairs(sheet: StrPath | pd.DataFrame) -> tuple[pd.DataFrame, dict[str, l
     """Return the replicates' annotations, and their IP and input files."""
     # Inputs are read as an annotation, because only they may repeat.
     source, files, names, obs = read_sheet(
-        sheet, files={"ip": ("ip", "ip_file", "ip_bam")}, names=("sample", "name", "replicate")
+        sheet, files={"ip": HEADERS["replicates"]["ip"]}, names=HEADERS["replicates"]["name"]
     )
     if names is None:
         names = unique_labels(list(map(str, files["ip"])))
@@ -126,10 +126,10 @@ def read_pairs(sheet: StrPath | pd.DataFrame) -> tuple[pd.DataFrame, dict[str, l
         raise ValueError(f"Samples {listing(obs.index[obs.index.duplicated()])} are in {source} twice. Rename them.")
 
     def pop(*headers: str) -> pd.Series:
-        found = [name for name in obs.columns if name_key(name) in map(name_key, headers)]
-        return (obs.pop(found[0]) if found else pd.Series("", obs.index)).astype("string").fillna("").str.strip()
+        found = find_column(obs.columns, headers, source=source)
+        return (obs.pop(found) if found else pd.Series("", obs.index)).astype("string").fillna("").str.strip()
 
-    inputs = pop("input", "input_file", "input_bam")
+    inputs = pop(*HEADERS["replicates"]["input"])
     if unpaired := list(obs.index[inputs == ""]):
         raise ValueError(f"Samples {listing(unpaired)} in {source} have no input. Name it in a column 'input'.")
     folder = Path() if isinstance(sheet, pd.DataFrame) else as_path(sheet).parent

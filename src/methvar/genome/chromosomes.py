@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping
 
 from methvar._checks import listing
-from methvar._logging import warn
 
 _FLOAT = re.compile(r"\d{1,3}\.0+|\d(\.0+)?[eE]\+00|\d(\.\d0*)?[eE]\+01")
 _USUAL_KEY = re.compile(r"\d{1,2}|[XYZW]|MT|EBV|L|LAMBDA|PUC19")  # chromosomes, and the common controls
@@ -31,15 +30,10 @@ def excluded_keys(exclude_chroms: str | Iterable[object]) -> dict[str, str]:
     return {chrom_key(name): str(name) for name in names}
 
 
-def warn_of_unknown_exclusions(excluded: Mapping[str, str], present: Iterable[object]) -> None:
-    """Point out `excluded` names that match nothing, unless they are usual ones, which data may well lack."""
-    present = list(present)
+def unknown_exclusions(excluded: Mapping[str, str], present: Iterable[object]) -> list[str]:
+    """Return the `excluded` names that match nothing, unless they are usual ones, which data may well lack."""
     unmatched = set(excluded).difference(map(chrom_key, present))
-    if unknown := sorted(excluded[key] for key in unmatched if not _USUAL_KEY.fullmatch(key)):
-        warn(
-            f"`exclude_chroms` names {listing(unknown)}, which the data lack. Give whole names; "
-            f"there are {listing(present, 30)}."
-        )
+    return sorted(excluded[key] for key in unmatched if not _USUAL_KEY.fullmatch(key))
 
 
 def check_shared_chroms(first: Iterable[object], second: Iterable[object], *, names: tuple[str, str]) -> None:

@@ -1,6 +1,6 @@
 """Genomic regions: from BED, GTF or a DataFrame, and back to BED."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -12,8 +12,10 @@ from anndata.utils import make_index_unique
 from methvar._checks import check_choice, check_integer, check_unused, listing
 from methvar._data import Data, Mask, column, feature_mask, modality
 from methvar._docs import documented
-from methvar._paths import StrPath
-from methvar.genome.chromosomes import chrom_name
+from methvar._logging import warn
+from methvar._paths import StrPath, as_path
+from methvar.genome.chromosomes import chrom_name, unknown_exclusions
+from methvar.io.commit import READ_FROM, check_replaceable
 from methvar.io.tables.columns import storable
 from methvar.io.tables.headers import HEADERS
 from methvar.io.tables.layout import NOT_CHROMS
@@ -82,6 +84,11 @@ def read_regions(
     return genes[[*COORDINATES, "strand", "gene", "gene_id", "gene_type"]].dropna(axis=1, how="all")
 
 
+def as_genes(path: StrPath) -> pd.DataFrame:
+    """Return the gene bodies of an annotation, or the regions of any other file."""
+    return read_regions(path, kind="gene_bodies") if is_annotation(path) else as_regions(path)
+
+
 def as_regions(regions: StrPath | pd.DataFrame) -> pd.DataFrame:
     """Return validated regions, in their order, with unique names as the index and other columns kept."""
     if not isinstance(regions, pd.DataFrame):
@@ -145,6 +152,8 @@ def write_bed(data: "Data | pd.DataFrame", path: StrPath, *, mask_var: Mask = No
     >>> mv.io.read_regions("regions.bed").index.tolist()
     ['chr1:0-500']
     """
+    source = data if isinstance(data, pd.DataFrame) else modality(data, mod)
+    check_replaceable(path, source, first_line=r"[^\t]+\t\d+\t\d+\t[^\t]*\t\d+\t[-+.]\n")
     if isinstance(data, pd.DataFrame):
         if mask_var is not None or mod is not None:
             raise ValueError("`mask_var` and `mod` do not apply to a DataFrame. Select its rows instead.")
@@ -215,7 +224,9 @@ def _read_bed(path: StrPath, zero_based: bool | None = None) -> pd.DataFrame:
         if (bad := frame["strand"].notna() & ~frame["strand"].isin(_STRANDS)).any():
             raise table.error(bad.argmax(), f"the strand is {frame['strand'][bad.argmax()]!r}. Give '+', '-' or '.'.")
         frame["strand"] = bed_strands(frame["strand"])
-    return _named(frame, table.error)
+    regions = _named(frame, table.error)
+    regions.attrs[READ_FROM] = [str(as_path(path).absolute())]
+    return regions
 
 
 def roles_by_position(table: Table) -> dict[str, str]:
@@ -258,3 +269,12 @@ def _named(frame: pd.DataFrame, error: Callable[[int, str], ValueError]) -> pd.D
 def unique_names(names: Iterable[object]) -> pd.Index:
     """Suffix repeats as anndata does: ``a``, ``a-1``, ``a-2``."""
     return make_index_unique(pd.Index([str(name) for name in names], dtype=object))
+
+
+def warn_of_unknown_exclusions(excluded: Mapping[str, str], present: Collection[object]) -> None:
+    """Point out the `unknown_exclusions`."""
+    if unknown := unknown_exclusions(excluded, present):
+        warn(
+            f"`exclude_chroms` names {listing(unknown)}, which the data lack. Give whole names; "
+            f"there are {listing(present, 30)}."
+        )

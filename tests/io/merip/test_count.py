@@ -230,7 +230,10 @@ def test_a_damaged_bam_is_refused(tmp_path, damage):
         count(path, ONE_PEAK)
 
 
-@pytest.mark.parametrize(("strands", "stated", "found"), [("--", "forward", "reverse"), ("++", "reverse", "forward")])
+@pytest.mark.parametrize(
+    ("strands", "stated", "found"),
+    [("--", "forward", "reverse"), ("++", "reverse", "forward"), ("+-", "forward", "unstranded")],
+)
 def test_contradicted_strandedness_is_refused(tmp_path, strands, stated, found):
     starts = np.arange(100) * 1000
     peaks = pd.DataFrame({"chrom": "chr1", "start": starts, "end": starts + 100, "strand": "+"})

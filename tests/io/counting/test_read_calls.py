@@ -71,7 +71,7 @@ def test_paths_from_the_home_folder(tmp_path, paths, monkeypatch):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("path,dose\na.cov,5 µM\n".encode("latin-1"), "CSV UTF-8"), (b"path,dose,dose\na.cov,a,b\n", "more than once")],
+    [(b"path,dose\na.cov,\0\1\n", "binary file"), (b"path,dose,dose\na.cov,a,b\n", "more than once")],
 )
 def test_unreadable_sheet_is_refused_for_its_own_fault(tmp_path, content, message):
     (tmp_path / "cells.csv").write_bytes(content)

@@ -62,9 +62,8 @@ class MappedGenome(Genome):
             return 1 - float(np.mean(((bases == _C) & (strand >= 0)) | ((bases == _G) & (strand <= 0))))
 
         share = np.mean((own == _C) | (own == _G))
-        fits_shifted = misfits(own) > _FEW_MISFITS and min(map(misfits, (before, after))) < _MOSTLY_MENDED * misfits(
-            own
-        )
+        in_place, shifted = misfits(own), min(misfits(before), misfits(after))
+        fits_shifted = in_place > _FEW_MISFITS and shifted < _MOSTLY_MENDED * in_place
         # Pooled CpGs that are read one base late all fall on their G, which would pass for the minus strand.
         is_late = not strand.any() and len(own) >= _BOTH_STRANDS and ((before == _C) & (own == _G)).all()
         if share < _LEAST_CYTOSINES:

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from io import BytesIO
 from itertools import compress, pairwise
 from pathlib import Path
@@ -219,6 +219,12 @@ def _is_plain_text(data: bytes) -> bool:
         return False
 
 
+@lru_cache(maxsize=1)
+def _say_once(message: str, *values: object) -> None:
+    """Log a warning, unless it is the last one again: a sheet is opened several times to tell what it is."""
+    logger.warning(message, *values)
+
+
 def _converted(path: Path) -> bytes:
     """Return a whole file, or a workbook's first sheet, as UTF-8 with Unix line ends."""
     if b"\0" in (head := _bytes(path, _BLOCK)) and not head.startswith((_WORKBOOK, *_UTF16)):
@@ -231,7 +237,7 @@ def _converted(path: Path) -> bytes:
         if decoded is None or "\0" in (text := str(decoded)):
             raise UnicodeError("nor Western European text or .xlsx; save it as 'CSV UTF-8'")
         if not decoded.encoding.startswith("utf"):
-            logger.warning("Read %s as %s. If its letters look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
+            _say_once("Read %s as %s. If its letters look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode()
 
 
@@ -242,6 +248,6 @@ def _sheet_text(path: Path, data: bytes) -> str:
         raise zipfile.BadZipFile("it is a zip archive, but no .xlsx workbook") from error
     first, *others = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)
     if others:
-        logger.warning("Read the sheet %r of %s, and not %s.", first, path, listing(others))
+        _say_once("Read the sheet %r of %s, and not %s.", first, path, listing(others))
     cells = sheets[first].replace({r"\r?\n": LINE_BREAK, r"^(\d{4}-\d\d-\d\d) 00:00:00$": r"\1"}, regex=True)
     return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")

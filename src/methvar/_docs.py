@@ -9,10 +9,14 @@ F = TypeVar("F", bound=Callable)
 # By placeholder: the parameter's name, and its text.
 _PARAMETERS = {
     "counts": ("adata", 'Counts in ``layers["mc"]`` and ``layers["cov"]``: dense, sparse or lazy.'),
+    "located": ("adata", 'Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).'),
+    "fitted": ("adata", "Data after :func:`methvar.tl.fit`."),
+    "tested": ("adata", "Data after :func:`methvar.tl.diff`."),
     "store": ("store", "A site store from :func:`methvar.io.import_calls`."),
     "store_context": ("context", "Which of the store's contexts to use. By default its only one, or else CG."),
     "fit_key": ("key", "The `key_added` of :func:`methvar.tl.fit`."),
     "diff_key": ("key", "The `key_added` of :func:`methvar.tl.diff`."),
+    "test": ("test", '``"mu"``, ``"epsilon"`` or ``"gamma"``.'),
     "label_key": ("label_key", "The ``var`` column that labels features; by default ``gene``, if present."),
     "rng": ("rng", "A seed or a NumPy generator, for any step that is random."),
     "mod": ("mod", "The modality of a MuData."),

@@ -1,7 +1,5 @@
 """Columns and masks of an AnnData, in memory whatever holds them."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np

@@ -28,8 +28,7 @@ def diff(
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.diff`.
+    {tested}
     group
         Keep only these groups.
     test
@@ -82,8 +81,7 @@ def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> p
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.diff`.
+    {tested}
     {diff_key}
     {mod}
 

@@ -1,7 +1,5 @@
 """Peak clusters as tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Literal
 

@@ -23,8 +23,7 @@ def posterior(
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.fit`.
+    {fitted}
     n_draws
         Draws to make from a variational fit.
     mask_var

@@ -22,8 +22,7 @@ def convergence(adata: Data, *, key: str = "fit", mod: str | None = None, ax: Ax
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.fit`.
+    {fitted}
     {fit_key}
     {mod}
     {ax}
@@ -68,8 +67,7 @@ def estimated_vs_true(
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.fit`.
+    {fitted}
     parameter
         The estimate to draw.
     truth

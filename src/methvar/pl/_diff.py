@@ -35,22 +35,16 @@ def volcano(
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.diff`.
+    {tested}
     group
         The group to show; by default the first.
-    test
-        ``"mu"``, ``"epsilon"`` or ``"gamma"``.
+    {test}
     labels
         How many of the best calls to label, or names of features or genes.
     {label_key}
     {diff_key}
     {mod}
     {ax}
-
-    Returns
-    -------
-    The axes.
 
     Examples
     --------
@@ -78,7 +72,6 @@ def volcano(
     return _draw(ax, rows.assign(x=rows["effect"], y=evidence), labelled)
 
 
-@documented
 def ma(
     adata: Data,
     *,
@@ -92,24 +85,7 @@ def ma(
 ) -> Axes:
     """Plot each tested feature's effect against its mean methylation, which shows whether calls follow the mean.
 
-    Parameters
-    ----------
-    adata
-        Data after :func:`methvar.tl.diff`.
-    group
-        The group to show; by default the first.
-    test
-        ``"mu"``, ``"epsilon"`` or ``"gamma"``.
-    labels
-        How many of the best calls to label, or names of features or genes.
-    {label_key}
-    {diff_key}
-    {mod}
-    {ax}
-
-    Returns
-    -------
-    The axes.
+    The options are those of :func:`methvar.pl.volcano`.
 
     Examples
     --------

@@ -67,10 +67,6 @@ def heatmap(
     {mod}
     {ax}
 
-    Returns
-    -------
-    The axes.
-
     Examples
     --------
     >>> import methvar as mv

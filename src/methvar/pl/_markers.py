@@ -56,10 +56,6 @@ def feature_rates(
     {mod}
     {ax}
 
-    Returns
-    -------
-    The axes.
-
     Examples
     --------
     >>> import methvar as mv
@@ -126,24 +122,18 @@ def marker_heatmap(
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.diff`.
+    {tested}
     n_top
         The most calls to draw for each group. A feature that several groups share is drawn once.
     groups
         The groups whose calls to draw; by default all.
-    test
-        ``"mu"``, ``"epsilon"`` or ``"gamma"``.
+    {test}
     direction
         Keep only features that are lower, or higher, in the group. The marker genes of a cell type are usually lower.
     {label_key}
     {diff_key}
     {mod}
     {ax}
-
-    Returns
-    -------
-    The axes.
 
     Examples
     --------

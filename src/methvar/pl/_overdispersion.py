@@ -28,8 +28,7 @@ def mean_overdispersion(
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.fit`.
+    {fitted}
     labels
         How many of the most variable features to label, or their names.
     {label_key}

@@ -1,7 +1,5 @@
 """Plots of m6A peak clusters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -72,26 +70,12 @@ def peak_degrees(
     return _panels(adata, key, group, ax, draw)
 
 
-@documented
 def peak_bic(
     adata: Data, *, group: str | None = None, key: str = "peak_clusters", mod: str | None = None, ax: Axes | None = None
 ) -> Axes | list[Axes]:
     """Plot BIC against the number of clusters, with the chosen number marked.
 
-    Parameters
-    ----------
-    adata
-        The result of :func:`methvar.tl.peak_clusters`.
-    group
-        One condition of a run with `groupby`. By default each gets a panel.
-    key
-        The `key_added` of that run.
-    {mod}
-    {ax}
-
-    Returns
-    -------
-    The axes, or a list of them for several conditions.
+    The options and the returned axes are those of :func:`methvar.pl.peak_degrees`.
 
     Examples
     --------
@@ -122,7 +106,6 @@ def peak_bic(
     return _panels(adata, key, group, ax, draw)
 
 
-@documented
 def metagene(
     adata: Data,
     *,
@@ -138,20 +121,8 @@ def metagene(
     mRNA; a cluster with under five peaks on one is left out. With only ``var["part"]``, it is the cluster's share of
     peaks in each part.
 
-    Parameters
-    ----------
-    adata
-        The result of :func:`methvar.tl.peak_clusters`.
-    group
-        One condition of a run with `groupby`. By default each gets a panel.
-    key, annotation_key
-        The `key_added` of that run, and of the annotation.
-    {mod}
-    {ax}
-
-    Returns
-    -------
-    The axes, or a list of them for several conditions.
+    `annotation_key` is the `key_added` of the annotation. The other options and the returned axes are those of
+    :func:`methvar.pl.peak_degrees`.
 
     Examples
     --------

@@ -1,7 +1,5 @@
 """Place m6A peaks on their transcripts."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 
@@ -21,7 +19,7 @@ KEY = "annotate_peaks"
 @documented
 def annotate_peaks(
     adata: Data, gtf: StrPath, *, mod: str | None = None, key_added: str = KEY, copy: bool = False
-) -> Data | None:
+) -> "Data | None":
     r"""Give each peak its host transcript, the part of it where the peak lies, and a metagene position.
 
     The host is on the peak's strand, or on either for a peak without one. Of the transcripts whose exons cover at
@@ -41,8 +39,6 @@ def annotate_peaks(
 
     Returns
     -------
-    The annotated copy if `copy`, else None.
-
     ``var["transcript"]``, ``var["gene"]``
         The host's id and its gene's name; missing for intergenic peaks.
     ``var["part"]``

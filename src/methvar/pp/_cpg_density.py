@@ -33,8 +33,7 @@ def cpg_density(
 
     Parameters
     ----------
-    adata
-        Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).
+    {located}
     fasta
         The uncompressed genome. Its ``.fai`` index is written beside it if there is none.
     {mod}

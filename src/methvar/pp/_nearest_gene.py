@@ -34,8 +34,7 @@ def nearest_gene(
 
     Parameters
     ----------
-    adata
-        Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).
+    {located}
     gtf
         A plain or gzipped GTF file. It may have exon rows only.
     max_distance

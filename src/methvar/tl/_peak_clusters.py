@@ -1,7 +1,5 @@
 """Cluster m6A peaks by their methylation degree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -52,7 +50,7 @@ def peak_clusters(
     rng: Seed = 0,
     n_jobs: int | None = None,
     copy: bool = False,
-) -> Data | None:
+) -> "Data | None":
     """Cluster m6A peaks by methylation degree: IP reads over IP plus input reads.
 
     Parameters

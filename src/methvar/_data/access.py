@@ -33,6 +33,11 @@ def column(adata: AnnData, axis: str, name: str, *, argument: str | None = None)
     return frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
 
 
+def as_text(values: pd.Series | pd.Index) -> np.ndarray:
+    """Return names as strings, with "" where one is missing."""
+    return values.astype("string").fillna("").to_numpy(object)
+
+
 def feature_mask(adata: AnnData, mask_var: Mask, *, default: str | None = None) -> np.ndarray:
     """Resolve `mask_var` to booleans. None means the column `default` if it exists, else every feature."""
     if mask_var is None:

@@ -130,12 +130,7 @@ def _chosen(named: pd.Categorical, groupby: str, groups: str | Sequence[str] | N
 def _codes(adata: AnnData, argument: str, key: str | None, used: np.ndarray) -> np.ndarray:
     if key is None:
         return np.full(adata.n_obs, -1)
-    values = labels(adata, "obs", key, argument=argument, allow_missing=True)
-    if (missing := values.isna() & used).any():
-        raise ValueError(
-            f"`obs[{key!r}]` (from `{argument}`) is missing for {listing(adata.obs_names[missing])}. "
-            "Label or drop them."
-        )
+    values = labels(adata, "obs", key, argument=argument, allow_missing=~used)
     if len(set(values.codes[used])) > used.sum() / 2:
         raise ValueError(f"`{argument}={key!r}` has under two cells per value, which leaves no variation to see.")
     return values.codes

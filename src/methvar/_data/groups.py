@@ -12,11 +12,13 @@ from methvar._checks import listing
 from .access import column
 
 
-def labels(adata: AnnData, axis: str, name: str, *, argument: str, allow_missing: bool = False) -> pd.Categorical:
-    """Return a column `as_labels`; `argument` is the option that named it."""
+def labels(
+    adata: AnnData, axis: str, name: str, *, argument: str, allow_missing: bool | np.ndarray = False
+) -> pd.Categorical:
+    """Return a column `as_labels`; `argument` is the option that named it. `allow_missing` may flag single rows."""
     values = as_labels(column(adata, axis, name, argument=argument))
-    if not allow_missing and values.isna().any():
-        unlabelled = getattr(adata, f"{axis}_names")[values.isna()]
+    if (missing := values.isna() & np.logical_not(allow_missing)).any():
+        unlabelled = getattr(adata, f"{axis}_names")[missing]
         raise ValueError(
             f"`{axis}[{name!r}]` (from `{argument}`) is missing for {listing(unlabelled)}. Label or drop them."
         )

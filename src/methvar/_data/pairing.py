@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from methvar._checks import listing
 
-from .access import Data, column
+from .access import Data, as_text, column
 from .modalities import check_unique_cells, with_rna
 from .records import result_column, stored
 from .selections import fit_selections, selection_columns
@@ -36,7 +36,7 @@ class Pairing(NamedTuple):
             [names[at] for adata, at in sides for names in _columns(adata, group)]
             for group in (_SYMBOL_COLUMNS, _ID_COLUMNS)
         )
-        return [*symbols, _text(self.rna.var_names)[self.genes], *ids]
+        return [*symbols, as_text(self.rna.var_names)[self.genes], *ids]
 
     def labels(self) -> np.ndarray:
         """Return the first name that each matched gene has."""
@@ -73,12 +73,8 @@ def pair(data: Data, rna: "str | AnnData", mod: str | None, gene_key: str | None
     return Pairing(met, rna, met_cells, cells[met_cells], features, genes[features])
 
 
-def _text(values: pd.Series | pd.Index) -> np.ndarray:
-    return values.astype("string").fillna("").to_numpy(object)
-
-
 def _columns(adata: AnnData, names: tuple[str, ...]) -> list[np.ndarray]:
-    return [_text(column(adata, "var", name)) for name in names if name in adata.var]
+    return [as_text(column(adata, "var", name)) for name in names if name in adata.var]
 
 
 def _keys(adata: AnnData, key: str | None, argument: str) -> list[pd.Index]:
@@ -87,9 +83,9 @@ def _keys(adata: AnnData, key: str | None, argument: str) -> list[pd.Index]:
         ids, symbols = _columns(adata, _ID_COLUMNS), _columns(adata, _SYMBOL_COLUMNS)
         # AnnData numbers unnamed features, and those numbers would pair unrelated genes.
         is_numbered = bool(ids or symbols) and adata.var_names.str.isdigit().all()
-        sources = [*ids, *([] if is_numbered else [_text(adata.var_names)]), *symbols]
+        sources = [*ids, *([] if is_numbered else [as_text(adata.var_names)]), *symbols]
     else:
-        sources = [_text(column(adata, "var", key, argument=argument))]
+        sources = [as_text(column(adata, "var", key, argument=argument))]
     return [pd.Index([_DECORATED.sub(r"\1", name) for name in names], dtype=object) for names in sources]
 
 

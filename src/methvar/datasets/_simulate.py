@@ -49,18 +49,18 @@ def simulate(
     return annotated(*simulate_counts(truth, n_cells, n_cpgs, generator), truth)
 
 
+def numbered(mc: np.ndarray, cov: np.ndarray, context: str) -> AnnData:
+    """Wrap simulated counts of sites, with numbers for the names of cells and features."""
+    obs = pd.DataFrame(index=[f"cell_{index}" for index in range(len(mc))])
+    var = pd.DataFrame({"context": context, "unit": "sites"}, [f"feature_{index}" for index in range(mc.shape[1])])
+    return AnnData(obs=obs, var=var.astype("category"), layers={"mc": mc, "cov": cov})
+
+
 def annotated(mc: np.ndarray, cov: np.ndarray, truth: Truth) -> AnnData:
     """Wrap simulated counts with names and the true parameters."""
-    var = pd.DataFrame(
-        {
-            "context": pd.Categorical(["CG"] * mc.shape[1]),
-            "unit": pd.Categorical(["sites"] * mc.shape[1]),
-            "cpg_density": truth.cpg_density,
-            "true_mu": expit(truth.level),
-            "true_gamma": expit(truth.trend + truth.epsilon),
-            "true_epsilon": truth.epsilon,
-        },
-        index=[f"feature_{index}" for index in range(mc.shape[1])],
-    )
-    obs = pd.DataFrame(index=[f"cell_{index}" for index in range(len(mc))])
-    return AnnData(obs=obs, var=var, layers={"mc": mc, "cov": cov})
+    adata = numbered(mc, cov, "CG")
+    adata.var["cpg_density"] = truth.cpg_density
+    adata.var["true_mu"] = expit(truth.level)
+    adata.var["true_gamma"] = expit(truth.trend + truth.epsilon)
+    adata.var["true_epsilon"] = truth.epsilon
+    return adata

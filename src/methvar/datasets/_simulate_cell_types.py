@@ -12,6 +12,8 @@ from methvar._data import Seed
 from methvar._docs import documented
 from methvar._parallel import ordered_map
 
+from ._simulate import numbered
+
 
 @documented
 def simulate_cell_types(
@@ -65,13 +67,10 @@ def simulate_cell_types(
     >>> adata.obs["cell_type"].value_counts().tolist()
     [20, 20, 20]
     """
-    for name, size in {
-        "n_cells": n_cells,
-        "n_features": n_features,
-        "n_types": n_types,
-        "n_batches": n_batches,
-    }.items():
-        check_integer(name, size)
+    check_integer("n_cells", n_cells)
+    check_integer("n_features", n_features)
+    check_integer("n_types", n_types)
+    check_integer("n_batches", n_batches)
     check_choice("context", context, ["CG", "CH"])
     if n_batches == 1 and batch_sd:
         check_unused(simulate_cell_types, "with one batch", batch_sd=batch_sd)
@@ -114,14 +113,10 @@ def simulate_cell_types(
     height = max(2**19 // n_features, 1)
     starts = range(0, n_cells, height)
     list(ordered_map(fill, zip(starts, generator.spawn(len(starts)), strict=True)))
-    obs = pd.DataFrame(
-        {
-            "cell_type": pd.Categorical.from_codes(types, [f"type_{code}" for code in range(n_types)]),
-            "batch": pd.Categorical.from_codes(batches, [f"batch_{code}" for code in range(n_batches)]),
-            "depth": depth,
-            "true_level": cell_level,
-        },
-        index=[f"cell_{index}" for index in range(n_cells)],
-    )
-    var = pd.DataFrame({"context": context, "unit": "sites"}, index=[f"feature_{index}" for index in range(n_features)])
-    return AnnData(obs=obs, var=var.astype("category").assign(marker=marker), layers={"mc": mc, "cov": cov})
+    adata = numbered(mc, cov, context)
+    adata.obs["cell_type"] = pd.Categorical.from_codes(types, [f"type_{code}" for code in range(n_types)])
+    adata.obs["batch"] = pd.Categorical.from_codes(batches, [f"batch_{code}" for code in range(n_batches)])
+    adata.obs["depth"] = depth
+    adata.obs["true_level"] = cell_level
+    adata.var["marker"] = marker
+    return adata

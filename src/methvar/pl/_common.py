@@ -10,7 +10,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from methvar._checks import check_integer, check_unused, listing
-from methvar._data import column
+from methvar._data.access import as_text, column
 
 from ._text import write
 
@@ -45,12 +45,8 @@ def feature_labels(adata: AnnData, label_key: str | None) -> np.ndarray:
     names = adata.var_names.to_numpy(object)
     if label_key is None and "gene" not in adata.var:
         return names
-    text = (
-        column(adata, "var", "gene" if label_key is None else label_key, argument="label_key")
-        .astype("string")
-        .fillna("")
-    )
-    return np.where(text == "", names, text.to_numpy(object))
+    text = as_text(column(adata, "var", "gene" if label_key is None else label_key, argument="label_key"))
+    return np.where(text == "", names, text)
 
 
 def check_label_key(plot: Callable, labels: int | Sequence[str], label_key: str | None) -> None:

@@ -96,11 +96,8 @@ def _ranking(adata: AnnData, key: str) -> tuple[np.ndarray, str, Mapping[str, An
         selection = Selection.of(adata, key)
         fit_key = selection.info["params"].get("key")
         params = {} if fit_key is None else stored(adata, fit_key, "fit")["params"]
-        return (
-            selection.rank.astype(float),
-            "Most variable" if selection.info["tool"] == "hvf" else "Least variable",
-            params,
-        )
+        title = "Most variable" if selection.info["tool"] == "hvf" else "Least variable"
+        return selection.rank.astype(float), title, params
     if "hvf_rank" in adata.var:
         return column(adata, "var", "hvf_rank").to_numpy(float, na_value=np.nan), "Most variable", {}
     cells = margins(get_counts(adata)).feature_cells

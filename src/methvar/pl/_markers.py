@@ -167,8 +167,6 @@ def _compared(adata: AnnData, result: Mapping[str, Any]) -> pd.Categorical:
 
 def _as_tested(adata: AnnData, result: Mapping[str, Any], cell_offset: CellOffset) -> Adjustment:
     adjustment = Adjustment.of(adata, result["params"], cell_offset)
-    return (
-        adjustment
-        if adjustment.batch_key is None
-        else replace(adjustment, compared=_compared(adata, result).codes >= 0)
-    )
+    if adjustment.batch_key is None:
+        return adjustment
+    return replace(adjustment, compared=_compared(adata, result).codes >= 0)

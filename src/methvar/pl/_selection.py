@@ -89,9 +89,8 @@ def efdr(adata: Data, *, key: str = "hvf", mod: str | None = None, ax: Axes | No
     ax.plot(calls, expected, color=BLACK)
     ax.axhline(selection.info["params"]["efdr"], color=BLACK, linestyle="--", linewidth=0.8, label="Target")
     if n_called := selection.info["n_called"]:
-        ax.plot(
-            n_called, selection.info["efdr"], "o", color=selection.color, markersize=5, label=f"{n_called:,} called"
-        )
+        label = f"{n_called:,} called"
+        ax.plot(n_called, selection.info["efdr"], "o", color=selection.color, markersize=5, label=label)
     ax.set(xscale="log", xlabel="Features called", ylabel="Expected false discovery rate", ylim=(0, 1))
     top_legend(ax, ax.get_legend_handles_labels()[0])
     return ax

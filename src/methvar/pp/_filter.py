@@ -98,9 +98,8 @@ def filter(
         warn_if_like_ch(mean_rate[keep])
 
     advised = 5 if adata.n_obs < 50 else 4 if adata.n_obs <= 100 else 3
-    low_coverage = ~(
-        sums.feature_cov + sums.feature_censored_cov >= advised * (sums.feature_cells + sums.feature_censored)
-    )
+    cells_with_counts = sums.feature_cells + sums.feature_censored
+    low_coverage = sums.feature_cov + sums.feature_censored_cov < advised * cells_with_counts
     report = {
         "n_entries_censored": sums.feature_censored.sum(),
         "n_dropped": (~keep).sum(),

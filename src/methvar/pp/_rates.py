@@ -83,8 +83,7 @@ def rates(
     values = counts.transform(partial(shrunken, level, offsets, prior_sites, kind == "residuals"), "Rates")
     params = {"kind": kind, "prior_sites": prior_sites, "min_cov": counts.min_cov, "batch_key": batch_key}
     params["cell_offset"] = uses_cell_offset(adata, cell_offset)
-    result = store(
-        data, mod, Result("rates", "rates", params, inputs_of(adata, columns=[batch_key, cell_offset])), copy=copy
-    )
+    inputs = inputs_of(adata, columns=[batch_key, cell_offset])
+    result = store(data, mod, Result("rates", "rates", params, inputs), copy=copy)
     writable(data if result is None else result, mod).X = values
     return result

@@ -177,14 +177,10 @@ def _by_posterior(adata: AnnData, tool: str, params: dict[str, Any]) -> Selectio
     informative = column(adata, "var", result_column("informative", key, "fit")).to_numpy()
     if np.isnan(median).all():
         raise ValueError("None of these features was fitted. Call `methvar.tl.fit` on them.")
-    threshold = params["threshold"]
-    cut = (
-        np.nanquantile(median, params["percentile"])
-        if threshold is None
-        else logit(threshold)
-        if by_gamma
-        else threshold
-    )
+    if params["threshold"] is None:
+        cut = np.nanquantile(median, params["percentile"])
+    else:
+        cut = logit(params["threshold"]) if by_gamma else params["threshold"]
     probability = tail_probability(median, variance, draws, cut, upper=upper)
     signed = median if upper else -median
     rank = ranks(np.where(np.isnan(median), np.nan, informative), *([] if is_mle else [probability]), signed)

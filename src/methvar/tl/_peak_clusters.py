@@ -203,9 +203,8 @@ def _conditions(adata: AnnData, groupby: str | None) -> list[tuple[str | None, s
     suffixes = "_" + groups.categories.str.replace("/", "_")
     if clashing := list(groups.categories[suffixes.duplicated(keep=False)]):
         raise ValueError(f"Conditions {listing(clashing)} would share a column name, which has no '/'. Rename one.")
-    return [
-        (name, suffix, np.flatnonzero(groups == name)) for name, suffix in zip(groups.categories, suffixes, strict=True)
-    ]
+    rows = [np.flatnonzero(groups == name) for name in groups.categories]
+    return list(zip(groups.categories, suffixes, rows, strict=True))
 
 
 def _summary(result: Clustering, candidates: Sequence[int], where: str) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class Counts:
     def to_dense(self) -> tuple[np.ndarray, np.ndarray]:
         """Load both matrices whole, as validated int32 arrays."""
         mc, cov = np.empty(self.shape, np.int32), np.empty(self.shape, np.int32)
-        for rows, cols, tile in self.map(_identity, "Loading counts"):
+        for rows, cols, tile in self.map(lambda tile: tile, "Loading counts"):
             mc[rows, cols], cov[rows, cols] = tile.mc, tile.cov
         return mc, cov
 
@@ -106,10 +106,6 @@ class Piece:
 
 class _BadCount(ValueError):
     """Row, column and what is wrong there."""
-
-
-def _identity(tile: Tile) -> Tile:
-    return tile
 
 
 def even_spans(length: int, size: int) -> list[slice]:

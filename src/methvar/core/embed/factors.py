@@ -141,9 +141,8 @@ def fit_factors(
         before, places = places, (vectors * np.sqrt(values.clip(0))).T @ (mean - mean.mean(axis=1, keepdims=True))
         if _settled(before, places):
             break
-    return _principal_axes(
-        loadings, prior, mean, metrics, np.array([fit.squares @ fit.noise_precision for fit in fits])
-    )
+    squares = np.array([fit.squares @ fit.noise_precision for fit in fits])
+    return _principal_axes(loadings, prior, mean, metrics, squares)
 
 
 def _principal_axes(

@@ -130,10 +130,8 @@ def _fit_model(
     replicates, n_parameters = None, 0
     if len(ip) > 1 and (two_level or learn_offsets):
         replicates = fit_replicates(ip[:, sample], total[:, sample], offsets, learn_offsets=learn_offsets)
-        offsets, n_parameters = (
-            replicates.offsets,
-            learn_offsets * (len(ip) - 1) + two_level * (len(ip) + len(replicates.trend) - 1),
-        )
+        offsets = replicates.offsets
+        n_parameters = learn_offsets * (len(ip) - 1) + two_level * (len(ip) + len(replicates.trend) - 1)
     grid = degree_grid(pooled_logit(ip, total, offsets))
     return PeakModel(offsets, replicates if two_level else None, grid, n_parameters)
 

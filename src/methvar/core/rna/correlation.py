@@ -1,7 +1,6 @@
 """The coverage-weighted correlation of methylation with expression, feature by feature, with a test."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, gammaincc
@@ -13,14 +12,6 @@ from methvar.core.counts.tiles import Counts, Tile, picked
 from .expression import Expression
 
 
-class Correlation(NamedTuple):
-    """One value per feature; NaN where too few cells cover it, or where either side is constant."""
-
-    cells: np.ndarray
-    correlation: np.ndarray
-    pvalue: np.ndarray
-
-
 def correlate(
     counts: Counts,
     net: NetRates,
@@ -29,9 +20,10 @@ def correlate(
     expression: Expression,
     genes: np.ndarray,
     min_cells: int,
-) -> Correlation:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Correlate the `net` rates at these rising `rows` and `features` with the columns `genes` of `expression`.
 
+    Return each feature's cells, correlation and p-value; the last two are NaN for too few cells or a constant side.
     The weighted covariance is ``sum(a * e)``, with ``a = cov * (rate - mean)``. The p-value approximates its
     distribution when expression is shuffled over the covered cells, so it does not assume that the weights are right.
     """
@@ -52,7 +44,7 @@ def correlate(
     correlation[usable] = np.clip(ae / np.sqrt(wxx * (wee - we**2 / weight)), -1, 1)
     skewness = aaa * eee / (aa * ee) ** 1.5 * n * np.sqrt(n - 1) / (n - 2)
     pvalue[usable] = _permutation_pvalue(np.clip(ae / np.sqrt(aa * ee), -1, 1), skewness, n)
-    return Correlation(cells.astype(int), correlation, pvalue)
+    return cells.astype(int), correlation, pvalue
 
 
 def _permutation_pvalue(r: np.ndarray, skewness: np.ndarray, n: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Columns and masks of an AnnData, in memory whatever holds them."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -33,6 +31,11 @@ def column(adata: AnnData, axis: str, name: str, *, argument: str | None = None)
         source = f" (from `{argument}`)" if argument else ""
         raise ValueError(f"`{axis}` has no column {name!r}{source}. Its columns are: {listing(frame.columns, 20)}.")
     return frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
+
+
+def as_text(values: pd.Series | pd.Index) -> np.ndarray:
+    """Return names as strings, with "" where one is missing."""
+    return values.astype("string").fillna("").to_numpy(object)
 
 
 def feature_mask(adata: AnnData, mask_var: Mask, *, default: str | None = None) -> np.ndarray:

@@ -56,10 +56,6 @@ def feature_rates(
     {mod}
     {ax}
 
-    Returns
-    -------
-    The axes.
-
     Examples
     --------
     >>> import methvar as mv
@@ -126,24 +122,18 @@ def marker_heatmap(
 
     Parameters
     ----------
-    adata
-        Data after :func:`methvar.tl.diff`.
+    {tested}
     n_top
         The most calls to draw for each group. A feature that several groups share is drawn once.
     groups
         The groups whose calls to draw; by default all.
-    test
-        ``"mu"``, ``"epsilon"`` or ``"gamma"``.
+    {test}
     direction
         Keep only features that are lower, or higher, in the group. The marker genes of a cell type are usually lower.
     {label_key}
     {diff_key}
     {mod}
     {ax}
-
-    Returns
-    -------
-    The axes.
 
     Examples
     --------
@@ -177,8 +167,6 @@ def _compared(adata: AnnData, result: Mapping[str, Any]) -> pd.Categorical:
 
 def _as_tested(adata: AnnData, result: Mapping[str, Any], cell_offset: CellOffset) -> Adjustment:
     adjustment = Adjustment.of(adata, result["params"], cell_offset)
-    return (
-        adjustment
-        if adjustment.batch_key is None
-        else replace(adjustment, compared=_compared(adata, result).codes >= 0)
-    )
+    if adjustment.batch_key is None:
+        return adjustment
+    return replace(adjustment, compared=_compared(adata, result).codes >= 0)

@@ -33,8 +33,7 @@ def cpg_density(
 
     Parameters
     ----------
-    adata
-        Features with ``var["chrom"]``, ``["start"]`` and ``["end"]`` (0-based, half-open).
+    {located}
     fasta
         The genome, plain or gzipped. If it has no ``.fai`` index, one is written beside it where possible.
     {mod}

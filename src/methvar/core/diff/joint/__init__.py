@@ -9,5 +9,6 @@
 7. `probability`: that the difference exceeds the tolerance.
 
 `rest` takes steps 1 and 2 over for a reference of several groups. `steps` joins the steps for one comparison, and `run`
-takes all comparisons through the features. Steps 4, 6 and 7 see a difference only as a likelihood over `LAGS`.
+takes all comparisons through the features. Steps 6 and 7 see a difference only as a likelihood over `LAGS`. Step 4
+also needs each unit's counts, and which of the two sides it is on.
 """

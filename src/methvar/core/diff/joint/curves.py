@@ -23,6 +23,7 @@ from .baseline import Trend
 NARROWEST_EPSILON_PRIOR = 0.6
 """Leaves room on the grid for the changed features of a group whose other features hug the trend."""
 _LEVEL_SD_BETWEEN_UNITS = 1.0
+"""Fixed, not estimated. It spans one feature's units and not all features, so it is under the default `s_mu`."""
 
 # These only place the grid.
 _CELLS_PER_PRECISION = np.array([[1], [6]])
@@ -38,7 +39,10 @@ _SETTLED_MOVE, _SETTLED_LOG_RATIO = 1.5, 0.69
 def side_curves(
     trend: Trend, pooled: list[Summary], design: Design, gaussian: list[bool]
 ) -> list[tuple[Curves, Curves]]:
-    """Return the curves of each of a side's units. If there are several, their priors centre on their consensus."""
+    """Return the curves of each of a side's units.
+
+    If there are several, the level's prior centres on their cells' mean rate, and epsilon's on their `consensus`.
+    """
     near = None
     if len(pooled) > 1:
         levels, _, cells = np.array([moments(one) for one in pooled]).swapaxes(0, 1)

@@ -30,6 +30,8 @@ _POOLED_TREND_FEATURES = 1024
 """A rough trend will do for a pooled rest, where it only centres the prior of the epsilon that is integrated out."""
 _LARGE_UNIT, _FAR_LARGER = 1000, 8
 """The narrow curves of so many cells are taken for Gaussian, which is faster, beside a side so many times smaller."""
+_LEAST_LEVEL_SD = 1.0
+"""Leaves room for a feature's level to differ between batches, even where all features have much the same level."""
 _GAP_STEP, _LARGEST_GAP = STEP / 5, 8
 """Gaps between the trends are rounded, so that features can share the posterior of their shift."""
 
@@ -108,7 +110,8 @@ class Joint:
         measured = Measured.of(units, trends, [summary.pooled(unit.parts) for unit in units], design, groups)
         levels = measured.estimates[LEVEL]
         s_gammas = [trends[0].s_gamma, groups.groups.s_gamma if groups else trends[1].s_gamma]
-        sds = np.std(levels.mean(axis=1) - measured.origins[LEVEL]), np.average(s_gammas, weights=side_sizes(units))
+        level_sd = max(float(np.std(levels.mean(axis=1) - measured.origins[LEVEL])), _LEAST_LEVEL_SD)
+        sds = level_sd, np.average(s_gammas, weights=side_sizes(units))
 
         def learn(parameter: int) -> tuple[Contrast, np.ndarray]:
             contrast = Contrast.learn(units, measured.curves[parameter], measured.origins[parameter], sds[parameter])

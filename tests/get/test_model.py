@@ -1,3 +1,4 @@
+import pickle
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from containers import as_mudata, from_counts
 from numpyro import handlers
 from numpyro.infer import SVI, Predictive, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import log_density
 from scipy.special import expit
 from scipy.stats import betabinom
@@ -132,3 +134,11 @@ def test_deep_counts_ask_for_float64():
         handlers.seed(scmet.model, 0)()
     with jax.enable_x64(True):
         assert handlers.seed(scmet.model, 0)()["mu"].dtype == np.float64
+
+
+def test_the_model_pickles_and_can_be_non_centred():
+    scmet = pickle.loads(pickle.dumps(mv.get.model(mv.datasets.simulate(20, 30))))
+    non_centred = handlers.reparam(scmet.model, {"epsilon": LocScaleReparam(0)})
+    sites = handlers.trace(handlers.seed(non_centred, KEY)).get_trace()
+    unit, scale, epsilon = (sites[name]["value"] for name in ("epsilon_decentered", "s_gamma", "epsilon"))
+    np.testing.assert_allclose(epsilon, scale * unit, rtol=1e-5)

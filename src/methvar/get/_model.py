@@ -18,6 +18,7 @@ from methvar.core.scmet import model as scmet
 from methvar.core.scmet.elbo import QuadratureELBO, guide
 from methvar.core.scmet.likelihood import Centred
 from methvar.core.scmet.svi import rough_guide
+from methvar.core.scmet.trend import Basis
 
 # A sampler cannot judge its proposals by a log density that is rounded more coarsely.
 _MOST_ROUNDING = 0.25
@@ -30,6 +31,9 @@ class NumPyroModel(NamedTuple):
     guide: Callable[[], None]
     loss: QuadratureELBO
     features: pd.Index
+
+    def __repr__(self) -> str:
+        return f"NumPyroModel(model, guide, loss, features) on {len(self.features):,} features"
 
 
 @takes_n_jobs
@@ -83,17 +87,18 @@ def model(
     (block,) = scmet.blocks(built.problem, len(built.features))
     with jax.enable_x64(True):
         at_start = np.asarray(block.likelihood.log_prob(*jax.device_put(built.problem.start[:2])))
-    block = block._replace(likelihood=Centred(block.likelihood, at_start))
-
-    def on_counts() -> dict[str, Any]:
-        if np.linalg.norm(at_start) * np.finfo(jax.numpy.result_type(float)).eps > _MOST_ROUNDING:
-            raise ValueError("float32 is too coarse for so many counts. Call `numpyro.enable_x64()` first.")
-        sites = scmet.model(block, basis)
-        with numpyro.plate("features", len(at_start)):
-            sites["mu"] = numpyro.deterministic("mu", jax.nn.sigmoid(sites["level"]))
-            sites["gamma"] = numpyro.deterministic("gamma", jax.nn.sigmoid(sites["dispersion"]))
-        return sites
-
+    block = block._replace(likelihood=Centred(block.likelihood, at_start), real=True)  # `reparam` takes no mask
+    on_counts = partial(_on_counts, block, basis, at_start)
     features, shared = rough_guide(built.problem)
     started = partial(guide, shared, features.rows())
     return NumPyroModel(on_counts, started, QuadratureELBO(), adata.var_names[built.features])
+
+
+def _on_counts(block: scmet.Block, basis: Basis, log_likelihood: np.ndarray) -> dict[str, Any]:
+    if np.linalg.norm(log_likelihood) * np.finfo(jax.numpy.result_type(float)).eps > _MOST_ROUNDING:
+        raise ValueError("float32 is too coarse for so many counts. Call `numpyro.enable_x64()` first.")
+    sites = scmet.model(block, basis)
+    with numpyro.plate("features", len(log_likelihood)):
+        sites["mu"] = numpyro.deterministic("mu", jax.nn.sigmoid(sites["level"]))
+        sites["gamma"] = numpyro.deterministic("gamma", jax.nn.sigmoid(sites["dispersion"]))
+    return sites

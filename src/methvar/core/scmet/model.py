@@ -18,7 +18,7 @@ class Block(NamedTuple):
     likelihood: Likelihood
     design: Design
     real: Any
-    """False for the repeats that pad a block to its size."""
+    """False for the repeats that pad a block to its size, or True for a block without any."""
     share: Any
     """The block's share of the features, and so of the priors on global parameters."""
     spans: Any
@@ -52,7 +52,7 @@ def model(block: Block, basis: Basis) -> dict[str, Any]:
         weights = numpyro.sample("weights", dist.Normal(*block.weight_prior, validate_args=False).to_event(1))
         s_gamma = numpyro.sample("s_gamma", dist.InverseGamma(*block.s_gamma_prior, validate_args=False))
 
-    with numpyro.plate("features", len(block.real)), handlers.mask(mask=block.real):
+    with numpyro.plate("features", len(design.mean)), handlers.mask(mask=block.real):
         level = numpyro.sample("level", dist.Normal(expected_level(weights, design), block.s_mu, validate_args=False))
         epsilon = numpyro.sample("epsilon", dist.Normal(0.0, s_gamma, validate_args=False))
         dispersion = expected_dispersion(level, weights, design, block.spans, basis) + epsilon

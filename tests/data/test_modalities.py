@@ -50,3 +50,12 @@ def test_the_modalitys_own_column_comes_first(pair):
     mdata["met"].obs["cell_type"] = ["a", "b"] * 30
     mv.tl.diff(mdata, "cell_type", method="fisher", mod="met")
     assert list(mdata["met"].uns["diff"]["groups"]) == ["a", "b"]
+
+
+def test_another_modalitys_totals_are_not_borrowed():
+    adata = mv.datasets.simulate(20, 30)
+    alone = mv.pp.qc(adata, copy=True).obs
+    mdata = as_mudata(met=adata)
+    mdata.obs[["n_sites_CG", "mc_CG", "cov_CG"]] = 7
+    mv.pp.qc(mdata, mod="met")
+    pd.testing.assert_frame_equal(mdata.mod["met"].obs, alone)

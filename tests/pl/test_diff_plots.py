@@ -60,3 +60,9 @@ def test_marker_heatmap_shows_each_groups_best_in_turn(adata):
 def test_bad_choices_are_named(adata, plot, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(mv.pl, plot)(adata, **options)
+
+
+@pytest.mark.parametrize("plot", [mv.pl.volcano, mv.pl.ma])
+def test_a_plot_of_one_group_refuses_all(adata, plot):
+    with pytest.raises(ValueError, match="`group` names 'all'"):
+        plot(adata, group="all")

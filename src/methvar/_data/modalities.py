@@ -16,6 +16,9 @@ from methvar._optional import require
 
 from .access import Data, table
 
+_TOTALS = ("mc_", "cov_", "n_sites")
+"""A reader's totals, which tools use unasked. In a MuData they may be those of another modality."""
+
 
 def modalities(data: Data) -> dict[str, AnnData]:
     """Return each modality by its name. An AnnData is the one modality ``""``."""
@@ -39,9 +42,9 @@ def writable(data: Data, mod: str | None) -> AnnData:
 
 
 def modality(data: Data, mod: str | None) -> AnnData:
-    """Return the modality to read from. Its ``obs`` also shows the columns that only the MuData has."""
+    """Return the modality to read from. Its ``obs`` also shows the annotations that only the MuData has."""
     adata = writable(data, mod)
-    borrowed = [name for name in data.obs.columns if name not in adata.obs.columns]
+    borrowed = [name for name in data.obs.columns if name not in adata.obs and not str(name).startswith(_TOTALS)]
     if not borrowed or not data.obs_names.is_unique:
         return adata
     reader = copy.copy(adata)  # which shares every array, where a new AnnData would load backed ones

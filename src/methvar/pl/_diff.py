@@ -112,7 +112,7 @@ def _rows(adata: AnnData, key: str, group: str | None, test: str) -> tuple[pd.Da
     """Return one test's ranked and tested rows, indexed by position in ``var``, its tolerance and its adjustment."""
     result = stored(adata, key, "diff")
     group = str(result["groups"][0] if group is None else group)
-    rows = diff_rows(adata, key, group, str(test)).loc[lambda table: table["tested"]].set_index("position")
+    rows = diff_rows(adata, key, [group], str(test)).loc[lambda table: table["tested"]].set_index("position")
     rows.attrs["sides"] = group, result["params"]["reference"]
     return rows, float(result["params"][f"{test}_tolerance"]), Adjustment.of(adata, result["params"])
 

@@ -31,6 +31,8 @@ def documented(function: F) -> F:
     """Replace each line of the docstring that is a placeholder, such as ``{mod}``, by that parameter's entry."""
 
     def entry(line: re.Match[str]) -> str:
+        if line[2] not in _PARAMETERS:
+            raise ValueError(f"{function.__name__} has the placeholder {line[2]!r}. Known are {list(_PARAMETERS)}.")
         indent, (name, text) = line[1], _PARAMETERS[line[2]]
         return f"{indent}{name}\n{indent}    {text}"
 

@@ -51,3 +51,9 @@ def test_line_ends_that_would_shift_positions(tmp_path, line_end):
     (tmp_path / "g.fa").write_bytes(TEXT.replace(b"\n", line_end))
     with pytest.raises(ValueError, match="lines end in spaces"):
         Genome(tmp_path / "g.fa")
+
+
+@pytest.mark.parametrize("name", ["g.fa.bgzf", "g.fa"])
+def test_compression_is_told_by_content(tmp_path, name):
+    (tmp_path / name).write_bytes(gzip.compress(TEXT))
+    check(tmp_path / name)

@@ -117,3 +117,42 @@ def test_missing_ids(tmp_path):
     assert read_gtf(path, features=["exon"])["transcript_id"].is_unique
     with pytest.raises(ValueError, match="line 6: the ninth column"):
         read_genes(write(path, rows, tail="chr1\t.\texon\t1\t9\t.\t+"))
+
+
+@pytest.mark.parametrize("quote", ['"', '""'])
+def test_semicolons_in_quotes(tmp_path, quote):
+    texts = ['gene_id "AMT1;1"; gene_name "PIP1;2";', 'gene_id "AMT1;2"; note "a; gene "; gene "B";']
+    rows = [("exon", 1, 10, texts[0].replace('"', quote)), ("exon", 21, 30, texts[1])]
+    rows += [("exon", 41, 50, 'gene_id ""; transcript_id ""; gene "C";')]
+    assert genes(write(tmp_path / "a.gtf", rows)) == [
+        ["AMT1;1", "PIP1;2", 0, 10],
+        ["AMT1;2", "B", 20, 30],
+        ["C", "C", 40, 50],
+    ]
+
+
+def test_a_protein_is_no_gene(tmp_path):
+    rows = [
+        ("gene", 1, 90, "ID=AT1"),
+        ("mRNA", 1, 90, "ID=AT1.1;Parent=AT1"),
+        ("protein", 11, 70, "ID=AT1.1-Protein;Name=AT1.1;Derives_from=AT1.1"),
+        ("CDS", 11, 70, "Parent=AT1.1,AT1.1-Protein;"),
+    ]
+    path = write(tmp_path / "a.gff3", rows)
+    assert genes(path) == [["AT1", "AT1", 0, 90]]
+    assert read_gtf(path, features=["CDS"])["transcript_id"].tolist() == ["AT1.1"]
+
+
+@pytest.mark.parametrize("text", ['gene_id "g"; transcript_id "t";', 'gene_id "g";'])
+def test_exons_further_apart_than_any_intron(tmp_path, text):
+    rows = [("exon", start, start + 9, text) for start in (1, 90_000_001, 1_500_001)]
+    path = write(tmp_path / "a.gtf", rows)
+    assert genes(path) == [["g", "g", 0, 1_500_010], ["g", "g", 90_000_000, 90_000_010]]
+    if "transcript_id" in text:
+        assert read_gtf(path, features=["exon"])["transcript_id"].tolist() == ["t", "t-1", "t"]
+    assert genes(write(path, [("transcript", 1, 90_000_010, text), *rows])) == [["g", "g", 0, 90_000_010]]
+
+
+def test_refseq_prefix_goes_unless_the_id_is_a_number(tmp_path):
+    rows = [("gene", 1, 10, "ID=gene-0610009B22Rik"), ("gene", 21, 30, "ID=gene-12")]
+    assert read_genes(write(tmp_path / "a.gff", rows))["gene_id"].tolist() == ["0610009B22Rik", "gene-12"]

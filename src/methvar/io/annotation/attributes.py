@@ -14,7 +14,8 @@ _TEXT = pl.col("attributes")
 _SPACE = "[ \xa0]"
 _PARTS = ["exon", "cds", "stop_codon"]
 _GENE_TYPE = re.compile(r"(.+_)?(pseudo)?gene")
-_ID_PREFIX = re.compile(r"^((gene|transcript):|(gene|rna)-(?=[A-Za-z]))")  # Ensembl's and RefSeq's, which GTF lacks
+# Ensembl's and RefSeq's, which GTF lacks. In `gene-12` it is part of a serial name.
+_ID_PREFIX = re.compile(r"^((gene|transcript):|(gene|rna)-(?!\d*$))")
 _MOST_LEVELS = 8  # RefSeq's miRNAs have four; the limit ends a cycle
 _START_BITS = 34  # longer than any chromosome
 
@@ -29,9 +30,9 @@ def gtf_columns() -> dict[str, pl.Expr]:
 
     def value(keys: str) -> pl.Expr:
         # Text in quotes can look like `; gene x;`. An odd number of quotes follows it.
-        quoted, bare = r'"[^"]*"', r'[^"; ][^";]*(?:;(?:[^"]*"[^"]*")*[^"]*)?$'
+        quoted, bare = r'"(?:[^";][^"]*)?"', r'[^"; ][^";]*(?:;(?:[^"]*"[^"]*")*[^"]*)?$'
         found = _TEXT.str.extract(rf"(?:^|;){_SPACE}*(?:{keys}){_SPACE}+(?:\"{quoted}\"|{quoted}|{bare})", 0)
-        return found.str.extract(rf'\w{_SPACE}+"*([^";]*)')
+        return found.str.extract(rf'\w{_SPACE}+("+[^"]*|[^";]*)').str.strip_chars_start('"')
 
     return {
         "gene_id": value("gene_id").replace("", NO_GENE),
@@ -72,7 +73,7 @@ def link_gtf(rows: pd.DataFrame) -> pd.DataFrame:
 
 def link_gff3(rows: pd.DataFrame) -> pd.DataFrame:
     """Follow each row's ``Parent`` up to its gene, and return genes, transcripts and their parts as GTF has them."""
-    rows = _one_parent_each(rows)
+    rows = _without_proteins(_one_parent_each(rows))
     own = np.arange(len(rows))
     parent = find_rows(rows, rows["parent"], rows["id"])
     step, root = np.where(parent < 0, own, parent), own
@@ -152,3 +153,9 @@ def _one_parent_each(rows: pd.DataFrame) -> pd.DataFrame:
         return rows
     rows = rows.assign(parent=rows["parent"].astype(object).str.split(",")).explode("parent", ignore_index=True)
     return rows.astype({"parent": "category"})
+
+
+def _without_proteins(rows: pd.DataFrame) -> pd.DataFrame:
+    """Drop TAIR's link from a CDS to its protein, which has no parent and would pass for a gene."""
+    proteins = rows["id"][rows["feature"].isin(["protein", "polypeptide"]) & rows["parent"].isna()].dropna()
+    return rows[~rows["parent"].isin(proteins.tolist())] if len(proteins) else rows

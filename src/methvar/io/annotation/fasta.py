@@ -82,7 +82,9 @@ class Genome:
 
 
 def _unpacked(path: Path, scratch: Path) -> Path:
-    if path.suffix.lower() not in (".gz", ".bgz"):
+    with path.open("rb") as start:
+        is_gzip = start.read(2) == b"\x1f\x8b"  # bgzipped files go by many suffixes
+    if not is_gzip and path.suffix.lower() not in (".gz", ".bgz"):  # pyfaidx would try to unpack those
         return path
     with gzip.open(path) as packed, (plain := scratch / "genome.fa").open("wb") as file:
         shutil.copyfileobj(packed, file)

@@ -18,6 +18,7 @@ from .attributes import find_rows, first_of, gff3_columns, gtf_columns, is_gff3,
 
 _COLUMNS = ["chrom", "source", "feature", "start", "end", "score", "strand", "frame", "attributes"]
 _COPY_GAP = 1_000_000  # transcripts of one gene lie closer together
+_LONGEST_INTRON = 6_000_000  # about a megabase in mammals, but several in giant genomes
 
 
 def is_annotation(path: StrPath) -> bool:
@@ -63,17 +64,20 @@ def read_genes(path: StrPath) -> pd.DataFrame:
     # Introns can be as long as the gap between copies, so join each transcript first.
     is_gene = (rows["feature"] == "gene").to_numpy()
     rows["part"] = np.where(is_gene, -2 - np.arange(len(rows)), rows["transcript_id"].cat.codes)
-    parts = rows.groupby([*place, "part"], observed=True, sort=False).agg(spans).reset_index()
+    loose = rows[rows["part"] == -1].sort_values("start")  # of no transcript
+    rows["copy"] = _copy_numbers(loose, place, _LONGEST_INTRON).reindex(rows.index, fill_value=0)
+    parts = rows.groupby([*place, "part", "copy"], observed=True, sort=False).agg(spans).reset_index()
     by_start = parts.sort_values(["start", "part"])
-    same_id = [by_start[name] for name in place]
-    gap = (
-        by_start["start"]
-        - by_start["end"].groupby(same_id, observed=True).cummax().groupby(same_id, observed=True).shift()
-    )
-    is_new = gap > np.where(by_start["part"] < -1, 0, _COPY_GAP)
-    parts["copy"] = is_new.groupby(same_id, observed=True).cumsum()
+    parts["copy"] = _copy_numbers(by_start, place, np.where(by_start["part"] < -1, 0, _COPY_GAP))
     genes = parts.groupby([*place, "copy"], observed=True, sort=False).agg(spans).reset_index().drop(columns="copy")
     return genes.assign(tss=genes["start"].where(genes["strand"] != "-", genes["end"] - 1))
+
+
+def _copy_numbers(by_start: pd.DataFrame, keys: list[str], widest_gap: int | np.ndarray) -> pd.Series:
+    """Count the wider gaps that precede each row, among the rows with the same `keys`."""
+    same = [by_start[name].cat.codes for name in keys]
+    gap = by_start["start"] - by_start["end"].groupby(same).cummax().groupby(same).shift()
+    return (gap > widest_gap).groupby(same).cumsum()
 
 
 def _linked_rows(path: StrPath, features: Collection[str]) -> pd.DataFrame:
@@ -111,19 +115,21 @@ def _no_rows(path: StrPath, features: Collection[str]) -> ValueError:
 
 
 def _distinct_transcripts(rows: pd.DataFrame) -> pd.Series:
-    """Add ``-1``, ``-2`` to an id that other genes or other ``transcript`` rows of the same strand use again."""
+    """Add ``-1``, ``-2`` to an id that other genes, ``transcript`` rows or distant exons of a strand use again."""
     ids = rows["transcript_id"]
     heads = ids.where(rows["feature"] == "transcript")
     is_repeated = heads.notna() & heads.duplicated()
     gene = rows["gene_id"].cat.codes.to_numpy()
     some_gene = np.empty(len(ids.cat.categories) + 1, gene.dtype)
     some_gene[ids.cat.codes] = gene
-    reused = ids[is_repeated | (some_gene[ids.cat.codes] != gene)].dropna().unique()
+    is_far = rows["start"] - rows["end"].groupby(ids.cat.codes).transform("min") > _LONGEST_INTRON
+    reused = ids[is_repeated | is_far | (some_gene[ids.cat.codes] != gene)].dropna().unique()
     if not len(reused):
         return ids
     uses = rows.assign(head=find_rows(rows, ids, heads), gene=gene)[ids.isin(reused)]
     place = ["transcript_id", "chrom", "strand"]
-    use = uses.groupby([*place, "gene", "head"], observed=True, sort=False).ngroup()
+    uses = uses.assign(copy=_copy_numbers(uses.sort_values("start"), place, _LONGEST_INTRON))
+    use = uses.groupby([*place, "gene", "head", "copy"], observed=True, sort=False).ngroup()
     number = use.groupby([uses[name] for name in place], observed=True).rank(method="dense").astype(int) - 1
     renamed = (uses["transcript_id"].astype(str) + "-" + number.astype(str))[number > 0]
     return first_of(renamed.astype("category").reindex(rows.index), ids)

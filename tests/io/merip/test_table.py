@@ -93,3 +93,22 @@ def test_pairs_camel_case_and_paths(tmp_path, header):
     (tmp_path / "counts.csv").write_text(f"peak,{header}\np1,2,5\n")
     adata = mv.io.read_merip(tmp_path / "counts.csv")
     assert (adata.layers["mc"].item(), adata.layers["cov"].item()) == (5, 7)
+
+
+@pytest.mark.parametrize("header", ["chr start stop", "seqname start end", "contig start end"])
+def test_coordinates_go_by_the_names_that_regions_have(tmp_path, header):
+    var = read(tmp_path, f"{header} IP input\nchr1 101 200 5 6\n").var
+    assert var[["chrom", "start", "end"]].to_numpy().tolist() == [["chr1", 100, 200]]
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "names"),
+    [
+        ("gene", {}, ["1017", "7157"]),
+        ("Entrez", {"ip": "IP", "input": "input"}, ["1017", "7157"]),
+        ("gene_IP", {"ip": "IP", "input": "input"}, ["peak1", "peak2"]),
+        ("m6A_2", {"ip": "IP", "input": "input"}, ["peak1", "peak2"]),
+    ],
+)
+def test_numeric_ids_name_peaks_and_unused_counts_do_not(tmp_path, first, options, names):
+    assert read(tmp_path, f"{first},IP,input\n1017,5,6\n7157,7,8\n", **options).var_names.tolist() == names

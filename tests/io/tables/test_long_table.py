@@ -135,3 +135,11 @@ def test_a_row_of_totals_is_not_a_cell(tmp_path):
     path.write_text(text.format(5))
     with pytest.raises(ValueError, match="line 4: this is a row of totals"):
         mv.io.read_table(path)
+
+
+@pytest.mark.parametrize("header", ["seqnames,start,end", "Chr,start,stop"])
+def test_coordinates_on_one_chromosome(tmp_path, header):
+    rows = "f1,c1,5,2,chr1,101,200,100\nf2,c1,5,2,chr1,301,400,100\n"
+    adata = read(tmp_path, f"Feature,Cell,cov,mc,{header},width\n{rows}")
+    assert adata.var["start"].tolist() == [100, 300]
+    assert adata.obs.columns.empty

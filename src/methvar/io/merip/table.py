@@ -22,6 +22,7 @@ from methvar.io.tables.origin import LIBRARY, has_libraries, starts_from_zero, u
 from methvar.io.tables.text import Kind, Table, open_table, to_polars
 
 _HEADERS = HEADERS["peak counts"]
+_OF_IDS = re.compile(r"(?i:gene|entrez|transcript|\bid|_id)|I[Dd]$")
 
 
 def read_merip(
@@ -53,7 +54,8 @@ def read_merip(
     -------
     Replicates x peaks, with IP reads in ``layers["mc"]`` and IP plus input reads in ``layers["cov"]``. Replicates are
     named after their IP column. ``var`` has ``chrom``, ``start`` and ``end`` (0-based, half-open) if the table does,
-    the blocks of spliced peaks, and the table's other columns, except those of whole numbers.
+    the blocks of spliced peaks, and the table's other columns, except those of whole numbers. A first column of
+    numeric ids, such as Entrez's, is kept.
 
     Examples
     --------
@@ -89,8 +91,11 @@ def read_merip(
     if counts.any(axis=1).sum() > 3 and (counts[-1] == counts[:-1].sum(axis=0)).all():
         raise table.error(len(counts) - 1, "this row is the sum of all others, not a peak. Remove it.")
 
-    others = frame.drop(columns=[*ip, *input, *place.values()]).select_dtypes(exclude="integer")
-    if name is None and (first := table.columns[0]) in others and others[first].is_unique:
+    others, first = frame.drop(columns=[*ip, *input, *place.values()]), table.columns[0]
+    # Where the user picks the libraries, whole numbers under any other header may be counts that were left out.
+    has_ids = not LIBRARY.search(first) and (not wanted or _OF_IDS.search(first))
+    others = others.drop(columns=others.select_dtypes("integer").columns.difference([first] if has_ids else []))
+    if name is None and first in others and others[first].is_unique and others[first].notna().all():
         name = first
     var = others.rename(columns={table.find("strand"): "strand"})
     if name is not None and name in var:

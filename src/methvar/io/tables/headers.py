@@ -8,20 +8,21 @@ from methvar._checks import listing
 ROW_NAMES = "row_names"
 """The name given to a first column that has none, as R and pandas write their index."""
 
+_OTHER_CHROMS = ("chromosome", "seqnames", "seqname", "contig")
+_SPAN = {"start": ("start", "chromStart"), "end": ("end", "chromEnd", "stop")}
+
 HEADERS: dict[str, dict[str, tuple[str, ...]]] = {
     "regions": {
-        "chrom": ("chrom", "chr", "chromosome", "seqnames", "seqname", "contig"),
-        "start": ("start", "chromStart"),
-        "end": ("end", "chromEnd", "stop"),
+        "chrom": ("chrom", "chr", *_OTHER_CHROMS),
+        **_SPAN,
         "name": ("name", "id", "region", "feature", ROW_NAMES),
         "strand": ("strand",),
         "block_sizes": ("blockSizes",),
         "block_starts": ("blockStarts", "chromStarts"),
     },
     "peak counts": {
-        "chrom": ("chr", "chrom", "chromosome", "seqnames"),
-        "start": ("start", "chromStart"),
-        "end": ("end", "chromEnd"),
+        "chrom": ("chr", "chrom", *_OTHER_CHROMS),
+        **_SPAN,
         "name": ("Geneid", "peak", "peak_id", "name", "id", ROW_NAMES),
     },
     "long table": {  # scMET's own names come first

@@ -93,9 +93,9 @@ def read_table(
     if {last["feature"].lower(), last["cell"].lower()} & set(TOTALS) and 2 * int(last["cov"]) == frame["cov"].sum():
         raise table.error(len(frame) - 1, "this is a row of totals. Remove it.")
     layers = _layers(table, frame, extras)
-    obs, var = _annotations(frame, extras)
-    place = {role: find_column(var.columns, HEADERS["regions"][role], source=path) or "" for role in COORDINATES}
-    is_placed = all(place.values()) and pd.api.types.is_numeric_dtype(var[place["start"]])
+    place = {role: find_column(extras.columns, HEADERS["regions"][role], source=path) or "" for role in COORDINATES}
+    obs, var = _annotations(frame, extras, per_feature={*_PER_FEATURE, *place.values()})
+    is_placed = set(place.values()) <= set(var) and pd.api.types.is_numeric_dtype(var[place["start"]])
     if is_placed and starts_from_zero(var, table.columns, place) is False:
         var[place["start"]] -= 1
     if coordinates is not None:
@@ -221,13 +221,13 @@ def _qualified(names: pd.Categorical, classes: pd.Categorical) -> pd.Categorical
     return pd.Categorical.from_codes(codes, classes.categories[class_at].astype(str) + ":" + names.categories[name_at])
 
 
-def _annotations(frame: pd.DataFrame, extras: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Move each extra column to the axis along which it is constant, if there is one."""
+def _annotations(frame: pd.DataFrame, extras: pd.DataFrame, per_feature: set[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Move each extra column to the axis along which it is constant: if both, to cells unless it is `per_feature`."""
     axes = {role: frame[role].array for role in ("cell", "feature")}
     found = {role: pd.DataFrame(index=labels.categories) for role, labels in axes.items()}
     for name, values in extras.dropna(axis=1, how="all").items():
         codes = pd.factorize(values)[0]
-        for role in ("feature", "cell") if name in _PER_FEATURE else ("cell", "feature"):
+        for role in ("feature", "cell") if name in per_feature else ("cell", "feature"):
             example = np.empty(len(found[role]), np.int64)
             example[axes[role].codes] = np.arange(len(codes))
             if np.array_equal(codes[example][axes[role].codes], codes):

@@ -38,16 +38,22 @@ def beside(annotations: pd.DataFrame, own: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=annotations.index, copy=False).assign(**own)
 
 
-def stacked(parts: Sequence[pd.Series]) -> pd.Series:
+def stacked(parts: Sequence[pd.Series], written: Mapping[str, str] | None = None) -> pd.Series:
     """Join the parts of a column that several sheets typed, each by itself, so that a label stays one label.
 
     Where one sheet's ``1`` became a number, or its ``TRUE`` a boolean, and another's stayed text, the text is kept.
+    `written` is the text that numbers and booleans had, by row name, as far as it is known.
     """
+    written = written or {}
     if typed := [part for part in parts if part.notna().any()]:  # a blank column has no type of its own
         parts = [part if part.notna().any() else typed[0].iloc[:0].reindex(part.index) for part in parts]
     joined = pd.concat(parts)  # categories follow the first
-    if joined.dtype != object and len({part.dtype.kind == "b" for part in parts}) == 1:
+    # 1.1 and 1.10 are two labels, whereas 1.0 and 0,5 are how some programs write 1 and 0.5.
+    texts = {label.lower().replace(",", ".").removesuffix(".0") for label in written.values()}
+    merges_labels = len(set(map(_meaning, texts))) < len(texts)
+    if joined.dtype != object and len({part.dtype.kind == "b" for part in parts}) == 1 and not merges_labels:
         return joined
+    parts = [pd.Series([written.get(*item) for item in part.items()], part.index, object) for part in parts]
     labels = [label for part in parts for label in part.dropna().unique() if isinstance(label, str)]
     spelling = {_meaning(label): label for label in sorted(labels, key=len, reverse=True)}  # the shortest wins
 

@@ -42,6 +42,8 @@ def cells_of(folder, files):
         ({f"allc_P_{cell}_{c}.tsv": c for cell in "12" for c in "12"}, {"P_1": 2, "P_2": 2}),
         ({"allc_P_1.tsv": "1", "allc_P_2.tsv": "1"}, {"P_1": 1, "P_2": 1}),
         ({"allc_P_1.tsv": "1", "allc_P_2.tsv": "2", "allc_P_3.tsv": "1"}, {"P_1": 1, "P_2": 1, "P_3": 1}),
+        ({"allc_A_1.tsv": "1", "allc_A_2.tsv": "2", "allc_B_1.tsv": "1", "allc_B_2.tsv": None}, {"A": 2, "B": 2}),
+        ({"allc_B_1.tsv": "1", "allc_B_2.tsv": None}, {"B_1": 1, "B_2": 1}),
         (["A.christmas.cov", "A.chrome.cov"], {"A.christmas": 1, "A.chrome": 1}),
         ([f"A_S1_L00{n}_R1_001_val_1_bismark_bt2_pe.bismark.cov" for n in (1, 2)], {"A_S1": 2}),
         (["P_L001.cov", "P_L002.cov"], {"P_L001": 1, "P_L002": 1}),
@@ -61,6 +63,88 @@ def cells_of(folder, files):
 )
 def test_parts_of_a_cell_by_name(tmp_path, files, expected):
     assert {name: len(found) for name, found in cells_of(tmp_path, files).items()} == expected
+
+
+PE, SE = "_bismark_bt2_pe", "_bismark_bt2"
+
+
+@pytest.mark.parametrize(
+    ("stems", "expected"),
+    [
+        ([f"A_R1_trimmed{PE}", *(f"A_R{n}_trimmed.fq.gz_unmapped_reads_{n}{SE}" for n in "12")], {"A": 3}),
+        ([f"A_1.trim{PE}", *(f"A_{n}.trim.fastq.gz_unmapped_reads_{n}{SE}" for n in "12")], {"A": 3}),
+        ([f"A_R1{PE}", f"A_R2.fastq.gz_unmapped_reads_2{SE}"], {"A": 2}),
+        (["A_pe", *(f"A_unmapped_reads_{n}{SE}" for n in "12")], {"A": 3}),
+        ([f"A_S1_L00{n}_R1_001_val_1{PE}.sorted.deduplicated" for n in "12"], {"A_S1": 2}),
+        ([f"A_S1_L00{n}_R1_001_bismark_mm2" for n in "12"], {"A_S1": 2}),
+        ([f"A_L00{n}_1_val_1{PE}" for n in "12"], {"A": 2}),
+        ([f"c_{n}_val_1{part}" for n in "12" for part in (PE, ".fq.gz_unmapped_reads_1")], {"c_1": 2, "c_2": 2}),
+        ([f"c_1{PE}", f"c_2{PE}", "c_2_unmapped_reads_2"], {"c_1": 1, "c_2": 2}),
+    ],
+)
+def test_lanes_and_mates(tmp_path, stems, expected):
+    cells = cells_of(tmp_path, [f"{stem}.bismark.cov" for stem in stems])
+    assert {name: len(found) for name, found in cells.items()} == expected
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["ESC", "ESC_1_val_1"],
+        ["ESC", "ESC_val_1", "ESC_1_val_1", "ESC_2_val_1"],
+        ["A", "A_pe", "A_trimmed", "A_bismark_mm2", f"A{PE}.sorted"],
+        [f"P_L00{lane}_{cell}_val_1" for lane, cell in ("11", "12", "21")],
+        [f"P_S1_L001_R1_001{PE}.ACGT", f"P_S1_L002_R1_001{PE}.TTGA"],
+        [f"{donor}_{well}" for donor in ("CG", "CH") for well in ("A1", "A2")] + ["JS_A1"],
+    ],
+)
+def test_cells_in_one_file_keep_their_names(tmp_path, stems):
+    assert cells_of(tmp_path, [f"{stem}.cov" for stem in stems]) == {stem: [None] for stem in stems}
+
+
+@pytest.mark.parametrize(
+    "stems", [["A_S1", "A_S1_L001", "A_S1_L002"], ["A", "A_1_val_1", "A_2_val_2"], ["A_CG", "A_CH", "A_JS"]]
+)
+def test_ambiguous_names_need_a_sheet(tmp_path, stems):
+    with pytest.raises(ValueError, match="in a sample sheet"):
+        cells_of(tmp_path, [f"{stem}.cov" for stem in stems])
+
+
+def test_whole_cells_named_like_their_first_chromosome(tmp_path):
+    files = {
+        n: write(tmp_path / f"allc_cell_{n}.tsv", [(chrom, at, 1, 0) for chrom in (n, "X") for at in range(1, 400)])
+        for n in ("1", "10")
+    }
+    with pytest.raises(ValueError, match="also holds 'X'"):
+        mv.io.read_calls(tmp_path, window=1000)
+    assert mv.io.read_calls(files, window=1000).n_obs == 2
+
+
+def test_only_the_name_of_a_cell_adds_files_up(tmp_path, caplog):
+    paths = [write(tmp_path / plate / "A1.cov", [("1", 5, 1, 0)]) for plate in ("p1", "p2")]
+    sheet = pd.DataFrame({"cell": "A1", "path": paths})
+    for column in ("sample", "name", "id", "barcode"):
+        sheet.rename(columns={"cell": column}).assign(run=[1, 2]).to_csv("sheet.csv", index=False)
+        with pytest.raises(ValueError, match="Add a column 'cell'"):
+            resolve_cells("sheet.csv")
+    with pytest.raises(ValueError, match="'body_part'"):
+        resolve_cells(sheet.assign(body_part=["liver", "brain"]))
+    lanes = [write(tmp_path / f"A_S1_L00{n}.cov", [("1", 5, 1, 0)]) for n in "12"]
+    for files in ({"A1": paths}, sheet.assign(run_id=[1, 2]), pd.DataFrame({"sample": "A", "path": lanes})):
+        assert len(resolve_cells(files)[0]) == 1
+    assert "different folders" not in caplog.text
+    resolve_cells(sheet)
+    assert "different folders" in caplog.text
+
+
+def test_stated_columns_among_other_tables(tmp_path):
+    (tmp_path / "a.tsv").write_text("sample\tchr\tpos\tm\tn\ns1\tchr1\t5\t1\t2\n")
+    adata = mv.io.read_calls("a.tsv", window=100, unit="reads", columns=["_", "chrom", "pos", "mc", "cov"])
+    assert adata.layers["cov"].tolist() == [[2]]
+    (tmp_path / "a.tsv").write_text("chr1\t5\t2\t1\n")
+    (tmp_path / "peaks.bed").write_text("chr1\t100\t200\t5\n")
+    with pytest.raises(ValueError, match=r"several kinds.*peaks\.bed"):
+        mv.io.read_calls(tmp_path, window=100, columns=["chrom", "pos", "cov", "mc"])
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from methvar._checks import check_unused, listing
 from methvar._logging import logger
 from methvar._paths import StrPath, as_path
 from methvar.genome.contexts import context_pattern, overlap
-from methvar.io.tables.headers import HEADERS, find_column
+from methvar.io.tables.headers import HEADERS, find_column, name_key
 from methvar.io.tables.sheet import check_files, read_sheet
 from methvar.io.tables.text import Table, open_table
 
@@ -32,7 +32,8 @@ _LISTED = re.compile(rf"(?i)\.({SUFFIXES})$")
 _ASIDE = re.compile(r"(?i)(readme|source|cells|samples|(sample[_-]?)?sheet|metadata|regions)\.(txt|tsv|csv|bed)$")
 # Columns of a sheet that describe a file. Any other that differs among a cell's rows shows that they are several cells.
 _OF_A_FILE = re.compile(
-    r"(?i)(?<![a-z])(lane|run|flow_?cell|chr|chrom|chromosome|part|mate|reads?|layout|file|md5)(?![a-z])"
+    "(n|seq|sequencing|library)?(lane|run|flowcell|chr|chrom|chromosome|part|mate|reads?|layout|file|md5|md5sum)"
+    "(id|name|number|count|size)?"
 )
 
 
@@ -41,6 +42,8 @@ class CallFile(NamedTuple):
 
     path: Path
     context: str | None
+    chrom: str | None = None
+    """The one chromosome that it must hold, if that is why it was joined to others."""
 
 
 class Cell(NamedTuple):
@@ -55,10 +58,11 @@ def resolve_cells(
 ) -> tuple[list[Cell], pd.DataFrame]:
     """Return the cells, in order, and their ``obs``. Missing files and cells listed twice are refused."""
     if isinstance(files, Mapping):
-        files = pd.DataFrame({"cell": list(files), "path": list(map(_as_list, files.values()))}).explode("path")
+        rows = pd.DataFrame({"cell": list(files), "path": list(map(_as_list, files.values()))}).explode("path")
+        return _sheet_cells(rows, file_context, is_mapping=True)
     if isinstance(files, str | os.PathLike):
         files = as_path(files)
-    if isinstance(files, pd.DataFrame) or (isinstance(files, Path) and _is_sheet(files)):
+    if isinstance(files, pd.DataFrame) or (isinstance(files, Path) and _is_sheet(files, layout)):
         return _sheet_cells(files, file_context)
     paths = [path for item in _as_list(files) for path in _expand(as_path(item), layout)]
     if not paths:
@@ -89,7 +93,9 @@ def _as_list(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
     return list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
 
 
-def _sheet_cells(files: Path | pd.DataFrame, file_context: str | None) -> tuple[list[Cell], pd.DataFrame]:
+def _sheet_cells(
+    files: Path | pd.DataFrame, file_context: str | None, *, is_mapping: bool = False
+) -> tuple[list[Cell], pd.DataFrame]:
     if isinstance(files, Path) and _is_allc_table(files):
         files = _allc_table(files)
     sheet = read_sheet(files, files=HEADERS["call files"], names=HEADERS["cells"]["name"])
@@ -104,8 +110,48 @@ def _sheet_cells(files: Path | pd.DataFrame, file_context: str | None) -> tuple[
     named = read_names(_absolute(paths), cells=owners, one_context=bool(file_context))
     found = [_with_context(file, context or file_context) for file, context in zip(named, contexts, strict=True)]
     names = sheet.names or cell_names(found[:: len(sheet.files)])
-    cells = _grouped([name for name in names for _ in sheet.files], found, stated=bool(owners))
-    return cells, _cell_annotations(rows.set_axis(names), cells, sheet.source)
+    is_stated = _names_cells(files)
+    if owners and not is_stated:
+        _check_one_cell(owners, found, sheet.source)
+    cells = _grouped([name for name in names for _ in sheet.files], found, stated=is_stated)
+    obs = _cell_annotations(rows.set_axis(names), cells, sheet.source)
+    if not is_mapping and obs.columns.equals(rows.columns):  # no column tells a cell's files apart
+        _warn_of_namesakes(cells, sheet.source)
+    return cells, obs
+
+
+def _names_cells(sheet: Path | pd.DataFrame) -> bool:
+    """Tell whether a sheet's names are surely of cells. A sample has many cells, and barcodes recur."""
+    table = _as_sheet(sheet) if isinstance(sheet, Path) else sheet.rename(columns=str)
+    column = find_column(list(table.columns), HEADERS["cells"]["name"], source="the sample sheet")
+    if column is None and isinstance(sheet, pd.DataFrame) and pd.api.types.is_string_dtype(sheet.index):
+        column = str(sheet.index.name)
+    return name_key(column or "") in ("cell", "cellid", "cellname")
+
+
+def _check_one_cell(names: list[str], files: list[FileName], source: str) -> None:
+    """Refuse to add up files that only a sample's name joins, and not their own."""
+    for name, own in _by_name(names, files).items():
+        for first, second in combinations(own, 2):
+            if (first.folders, first.cell) != (second.folders, second.cell) and _same_context(first, second):
+                raise ValueError(
+                    f"{name!r} is listed twice in {source}, with {first.path} and {second.path}. Add a column 'cell' "
+                    "that names each file's cell; files with the same name there are added up."
+                )
+
+
+def _warn_of_namesakes(cells: list[Cell], source: str) -> None:
+    """Point out files such as ``plate1/A1.cov`` and ``plate2/A1.cov``, which can be two runs or two cells."""
+    pairs = ((cell.name, *pair) for cell in cells for pair in combinations(cell.files, 2))
+    alike = {name: (a.path, b.path) for name, a, b in pairs if a.path.name == b.path.name and _same_context(a, b)}
+    if alike:
+        logger.warning(
+            "Files of the same name in different folders, such as %s and %s, are added up for %s. If they are "
+            "different cells, give them different names in %s. If not, a column such as 'run' says so.",
+            *next(iter(alike.values())),
+            listing(alike),
+            source,
+        )
 
 
 def _cell_annotations(rows: pd.DataFrame, cells: list[Cell], source: str) -> pd.DataFrame:
@@ -116,7 +162,7 @@ def _cell_annotations(rows: pd.DataFrame, cells: list[Cell], source: str) -> pd.
     differs = rows[rows.index.isin(added)].groupby(level=0).nunique() > 1
     varying = list(differs.columns[differs.any()])
     for column in varying:
-        if not _OF_A_FILE.search(column):
+        if not _OF_A_FILE.fullmatch(name_key(column)):
             raise ValueError(
                 f"The cell {differs[column].idxmax()!r} is listed twice in {source}, with different values of "
                 f"{column!r}. Give different cells different names or, if the files are of one cell, drop the column."
@@ -142,7 +188,7 @@ def _as_sheet(path: Path) -> Table:
     return open_table(path, names=_FILE_HEADERS, header_optional=True)
 
 
-def _is_sheet(path: Path) -> bool:
+def _is_sheet(path: Path, layout: Stated | None) -> bool:
     """Tell a sample sheet from calls. A table of cells that lists no files is refused."""
     if not path.is_file() or re.search(rf"(?i)\.({OWN_SUFFIXES}|bedgraph|bed)\b", path.name):
         return False
@@ -150,7 +196,7 @@ def _is_sheet(path: Path) -> bool:
         return False
     if lists_files(path):
         return True
-    if (table := _as_sheet(path)).find("cell", "cell_id", "sample"):
+    if not (layout and layout.columns) and (table := _as_sheet(path)).find("cell", "cell_id", "sample"):
         table.require("path", "file", remedy="A sample sheet needs one that lists each cell's file.")
     return False
 
@@ -182,6 +228,13 @@ def _call_files(folder: Path, pattern: str, layout: Stated | None) -> list[Path]
             found += [path for path in group if not _ASIDE.match(path.name) or _has_calls(path, layout)]
         else:
             others += [path.name for path in group]
+    # Stated columns fit almost any table, so the content does not tell calls from a file of peaks.
+    kinds = {Path(re.sub(r"\.b?gz$", "", path.name.lower())).suffix: path.name for path in found}
+    if layout and layout.columns and len(kinds) > 1:
+        raise ValueError(
+            f"The folder {folder} has files of several kinds that fit `columns`, such as {listing(kinds.values())}. "
+            "Pick the calls with a pattern such as 'folder/*.tsv', or list them."
+        )
     if others:
         logger.warning("Left out files that hold no calls with counts: %s.", listing(sorted(others)))
     return found
@@ -204,17 +257,24 @@ def _with_context(file: FileName, stated: str | None) -> FileName:
     return replace(file, context=stated_context(stated)) if stated else file
 
 
-def _grouped(names: list[str], files: list[FileName], *, stated: bool) -> list[Cell]:
-    grouped: dict[str, list[FileName]] = defaultdict(list)
+def _by_name(names: list[str], files: list[FileName]) -> dict[str, list[FileName]]:
+    grouped = defaultdict(list)
     for name, file in zip(names, files, strict=True):
         grouped[name].append(file)
+    return grouped
+
+
+def _grouped(names: list[str], files: list[FileName], *, stated: bool) -> list[Cell]:
+    grouped, cells = _by_name(names, files), []
     for name, own in grouped.items():
         for first, second in combinations(own, 2):
             if _same_reads(first, second, stated=stated) and _same_context(first, second):
                 raise repeat_error(first.path, second.path, name)
+        by_chrom = not stated and len({file.chrom for file in own}) > 1
+        cells.append(Cell(name, tuple(CallFile(f.path, f.context, f.chrom if by_chrom else None) for f in own)))
     if len(grouped) < len(files):
         logger.info("The %d files belong to %d cells.", len(files), len(grouped))
-    return [Cell(name, tuple(CallFile(file.path, file.context) for file in own)) for name, own in grouped.items()]
+    return cells
 
 
 def _same_context(first: CallFile | FileName, second: CallFile | FileName) -> bool:
@@ -227,6 +287,6 @@ def _same_reads(first: FileName, second: FileName, *, stated: bool) -> bool:
     if first.chrom and second.chrom and first.chrom != second.chrom:
         return False
     if not stated:
-        return first.reads == second.reads or first.folders != second.folders
+        return first.reads == second.reads or (first.folders, first.library) != (second.folders, second.library)
     is_paired_end = ["_pe." in file.path.name for file in (first, second)]
     return (first.reads, first.path.parent, is_paired_end[0]) == (second.reads, second.path.parent, is_paired_end[1])

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,11 +32,14 @@ _FOLDER = re.compile(r"(?i:(cpg|gpc|chg|chh)(_level|_calls)?)|(CG|CH|CX|acc)|met
 _MEANING = {"NON_CPG": "CH", "CX": "any", "HCG": "CG", "WCG": "CG", "ACC": "GpC"}
 _ROW_LABEL = re.compile(r"CG|C[ACGTH]{2}|[ACGT]C[ACGT]{2}")
 
+# What trimming, mapping and sorting leave in a stem. Other words may name a cell, as a barcode does.
+_PROCESSING = re.compile(
+    r"([._]trim(med)?|\.f(ast)?q(\.gz)?|_bismark_(bt2|hisat2|mm2)(_pe)?([._](sort(ed)?|dedup(licated)?))*)(?=[._]|$)"
+)
 # Bismark's mark on reads that were mapped again singly, after Trim Galore's on the two files of a pair.
-_FASTQ = r"(?:\.f(?:ast)?q(?:\.gz)?)?"
-_READS = re.compile(rf"(?:_val_([12]))?{_FASTQ}(?:_(?:unmapped|ambiguous)_reads_([12]){_FASTQ})?$")
-_MATE = re.compile(r"[._]R?([12])(_001)?$")
-_LANE = re.compile(r"(?:(_S\d+)_L00[1-8](?:_R[12])?|_L00[1-8]_R[12])(?:_001)?(?:_trimmed)?$")
+_MARKS = re.compile(r"(?:_val_([12]))?(?:_(?:unmapped|ambiguous)_reads_([12]))?$")
+_MATE = re.compile(r"(.+)[._]R?([12])(?:_001)?")
+_LANE = re.compile(r"(?:(_S\d+)_L00[1-8](?:_R[12*])?|_L00[1-8]_R[12*])(?:_001)?$")
 _HEAD_BYTES = 4096  # over a hundred rows
 
 
@@ -58,6 +62,8 @@ class FileName:
     """The stem without the chromosome: the same for all files that were made from one set of reads."""
     chrom: str | None = None
     """The chromosome, if the file is one of a set with one each."""
+    library: str = ""
+    """The pattern that the names of a cell's lanes and mates share, such as ``A_R*``."""
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -146,9 +152,36 @@ def _context_words(name: FileName) -> Iterator[tuple[str, str]]:
             yield found[1], (name.stem[: found.start()] + name.stem[found.end() :]).lstrip("._-")
 
 
+def _cells_or_contexts(first: Path, second: Path) -> ValueError:
+    return ValueError(
+        f"{first} and {second} may be two cells, or two contexts of one. Say which in a sample sheet with the "
+        "columns 'cell', 'path' and 'context'."
+    )
+
+
+def _initials(names: list[FileName]) -> set[str]:
+    """Find the two-letter words that stand where a like name has no context: ``CH_A1`` beside ``JS_A1``."""
+    places: dict[tuple[str, ...], dict[str, FileName]] = defaultdict(dict)
+    for name in names:
+        folders, text = name.folders, name.path.name
+        for found in re.finditer(r"[^._-]+", text):
+            places[*folders, text[: found.start()], text[found.end() :]][found[0]] = name
+    initials: set[str] = set()
+    for words in places.values():
+        others = {word for word in words if not _ANY_CONTEXT.fullmatch(word)}
+        doubtful = {word: name for word, name in words.items() if others and len(word) == 2 and word not in others}
+        initials.update(doubtful)
+        # Just before the extension the word counts even alone, so neither reading is the safe one.
+        for first, second in combinations(doubtful.values(), 2):
+            if first.stem == second.stem and 2 in map(len, others):
+                raise _cells_or_contexts(first.path, second.path)
+    return initials
+
+
 def _paired_contexts(names: list[FileName], cells: Sequence[str] | None) -> list[FileName]:
     """Take a word anywhere in a name for the context, if some files differ in nothing but such a word."""
-    options = [list(_context_words(name)) for name in names]
+    initials = set() if cells else _initials(names)
+    options = [[option for option in _context_words(name) if option[0] not in initials] for name in names]
     siblings: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
     for at, (name, found) in enumerate(zip(names, options, strict=True)):
         for word, rest in found:
@@ -157,10 +190,7 @@ def _paired_contexts(names: list[FileName], cells: Sequence[str] | None) -> list
     # `line_cg` and `line_ch` could be initials, but hardly if the pattern repeats.
     if not cells and len(pairs) == 1 and all(len(word) == 2 and not word.isupper() for word in pairs[0]):
         first, second, *_ = pairs[0].values()
-        raise ValueError(
-            f"{first} and {second} may be two cells, or two contexts of one. Say which in a sample sheet with the "
-            "columns 'cell', 'path' and 'context'."
-        )
+        raise _cells_or_contexts(first, second)
     proven = {word for words in pairs for word in words}
     paired = []
     for name, found in zip(names, options, strict=True):
@@ -184,15 +214,19 @@ def _own_split(name: FileName) -> tuple[str, str] | None:
 def _split_cells(names: list[FileName]) -> set[tuple[str, ...]]:
     """Find the cells, with their folders, that have a file per chromosome. ``allc_A_1`` can also be a whole cell."""
     chroms: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    numbered = set()
+    numbered, with_empty = set(), set[tuple[str, ...]]()
     for name in names:
-        if not (splits := _chromosome_splits(name)) or not name.head.chrom_keys:
+        if not (splits := _chromosome_splits(name)):
             continue
-        if own := _own_split(name):
+        if not name.head.chrom_keys:
+            with_empty.update((*name.folders, cell) for cell, _ in splits)
+        elif own := _own_split(name):
             chroms[*name.folders, own[0]].add(own[1])
         elif splits[0][1].isdigit():
             numbered.add((*name.folders, splits[0][0]))
-    return {cell for cell, found in chroms.items() if len(found) > 1} - numbered
+    proven = {cell for cell, found in chroms.items() if len(found) > 1} - numbered
+    # A cell with calls on one chromosome only proves nothing itself, and follows the others.
+    return proven and proven | ((with_empty & chroms.keys()) - numbered)
 
 
 def _joined_chromosomes(names: list[FileName]) -> list[FileName]:
@@ -209,21 +243,45 @@ def _joined_chromosomes(names: list[FileName]) -> list[FileName]:
     return list(map(joined, names)) if split_cells else names
 
 
+def _libraries(parts: set[str]) -> dict[str, str]:
+    """Give each of a folder's sets of reads the pattern of its library, with a star for the lane or mate."""
+    fastqs = {part: _MARKS.sub("", part) for part in parts}
+    marks: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for part, fastq in fastqs.items():
+        if mate := _MATE.fullmatch(fastq):
+            marks[mate.groups()].update(re.findall("[12]", part[len(fastq) :]) or [""])
+
+    def numbers_mates(base: str) -> bool:
+        """Tell whether ``A_1`` and ``A_2`` are shown to be mates by their marks. They can also be two cells."""
+        first, second = marks[base, "1"], marks[base, "2"]
+        agree = first <= {"", "1"} and second <= {"2"}
+        return agree and bool((first and second) or ("1" in first and _LANE.search(f"{base}_R1")))
+
+    def library(part: str, fastq: str) -> str:
+        if (mate := _MATE.fullmatch(fastq)) and numbers_mates(mate[1]):
+            fastq = f"{mate[1]}_R*"
+        fastq = _LANE.sub(r"\1_L*", fastq)
+        return f"{fastq}_val_*" if "_val_" in part and not fastq.endswith("*") else fastq
+
+    found = {part: library(part, fastq) for part, fastq in fastqs.items()}
+    rescued = {found[part] for part, fastq in fastqs.items() if part != fastq}
+    # With `--basename A`, Bismark calls the pairs `A_pe` and the rest `A_unmapped_reads_1`.
+    return found | {part: part[:-3] for part in parts if part.endswith("_pe") and part[:-3] in rescued}
+
+
 def _joined_reads(names: list[FileName]) -> list[FileName]:
     """Join a library's lanes, and its pairs with the mates that were mapped singly."""
-    marked_mates: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for name in names:
-        for mark in _READS.finditer(name.cell):
-            marked_mates[*name.folders, _READS.sub("", name.cell)].update(filter(None, mark.groups()))
+    keys = [(name.folders, _PROCESSING.sub("", name.cell)) for name in names]
+    parts = defaultdict(set)
+    for folders, part in keys:
+        parts[folders].add(part)
+    libraries = {folders: _libraries(found) for folders, found in parts.items()}
+    sizes = Counter((folders, library) for folders, found in libraries.items() for library in found.values())
 
-    def library(name: FileName) -> str:
-        fastq = _READS.sub("", name.cell)
-        if _LANE.search(fastq):
-            return _LANE.sub(r"\1", fastq)
-        # The 1 of `A_1` or `A_R1` can number a cell or a replicate. It is the mate if all the marks after it agree.
-        mate = _MATE.search(fastq)
-        return fastq[: mate.start()] if mate and marked_mates[*name.folders, fastq] == {mate[1]} else fastq
+    def joined(name: FileName, folders: tuple[str, ...], part: str) -> FileName:
+        library = libraries[folders][part]
+        if sizes[folders, library] == 1:
+            return name
+        return replace(name, cell=re.sub(r"_(R|L|val_)\*$", "", library), reads=part, library=library)
 
-    libraries = [(*name.folders, library(name)) for name in names]
-    sizes = Counter(key for key, _ in {(key, name.cell) for key, name in zip(libraries, names, strict=True)})
-    return [replace(name, cell=key[-1]) if sizes[key] > 1 else name for key, name in zip(libraries, names, strict=True)]
+    return [joined(name, *key) for name, key in zip(names, keys, strict=True)]

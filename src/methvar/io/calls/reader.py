@@ -124,7 +124,13 @@ class Reader:
             rows = one_modification(rows, self.modification, file.path)
             return parse_file(file, layout, rows, self.contexts, self.fasta, self.spike_ins)
 
-        return settle(found, parse, siblings)
+        table = settle(found, parse, siblings)
+        if file.chrom and (others := [chrom for chrom in table.chroms if chrom_key(chrom) != chrom_key(file.chrom)]):
+            raise ValueError(
+                f"{file.path} is named like one chromosome of a cell, but also holds {listing(others)}. Name each "
+                "file's cell in a sample sheet with the columns 'cell' and 'path'."
+            )
+        return table
 
 
 def make_reader(

@@ -136,3 +136,38 @@ def test_real_scnmt_regions(data_dir):
 def test_a_column_of_widths_shows_whether_both_ends_are_included(tmp_path, width, start):
     (path := tmp_path / "ranges.csv").write_text(f"seqnames,start,end,width,strand\n1.0,101,200,{width},*\n")
     assert mv.io.read_regions(path).index.tolist() == [f"1:{start}-200"]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "ensembl_gene_id,chromosome_name,start_position,end_position",
+        "name,chr,start_pos,end_pos",
+        "gene,where,txStart,txEnd",
+        "id,a,b,c",
+    ],
+)
+def test_a_header_out_of_beds_order_is_not_ignored(header, tmp_path):
+    with pytest.raises(ValueError, match=r"r\.bed: the header .* not BED's order"):
+        regions(tmp_path, f"{header}\nA,1,1000,2000\nB,2,3000,4000\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "V1\tV2\tV3\n1\t1\t10\t20\n2\t2\t30\t40\n",
+        "0\t1\t2\n1\t10\t20\n2\t30\t40\n",
+        ",0,1,2\n0,1,10,20\n1,2,30,40\n",
+        ",start,end\n1,10,20\n2,30,40\n",
+        "chromosome_name,start_position,end_position\n1,10,20\n2,30,40\n",
+        "#n,chrom,start,end,note\n7,1,10,20,\n8,2,30,40,\n",
+        "#n\tchrom\tstart\tend\tnote\n7\t1\t10\t20\n8\t2\t30\t40\n",
+        "n,chrom,start,end,,\n7,1,10,20,x,y\n8,2,30,40,x,y\n",
+    ],
+)
+def test_odd_headers_shift_no_coordinates(text, tmp_path):
+    assert regions(tmp_path, text).index.tolist() == ["1:10-20", "2:30-40"]
+
+
+def test_known_names_count_beside_unknown_ones(tmp_path):
+    assert regions(tmp_path, "where,from,to,score,strand,name\n1,10,20,5,-,a\n").loc["a", "strand"] == "-"

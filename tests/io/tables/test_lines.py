@@ -149,3 +149,76 @@ def test_labels_stay_whole_across_sheets(sheets, expected, tmp_path):
     texts = ["cell,x\na,{}\nb,{}\n".format(*sheet.split()) for sheet in sheets]
     joined = stacked([read_annotations(saved(tmp_path, text))["x"] for text in texts])
     assert [None if pd.isna(value) else value for value in joined] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("cell,a,\nc1,10,3\nc2,30,5\n", [["cell", "a", "column 3"], ["c1", "10", "3"], ["c2", "30", "5"]]),
+        ("cell,a,,\nc1,x,,\nc2,y,redo,\n", [["cell", "a", "column 3"], ["c1", "x", ""], ["c2", "y", "redo"]]),
+        (",cell,note\n0,c1,\n1,c2,\n", [["row_names", "cell", "note"], ["0", "c1", ""], ["1", "c2", ""]]),
+    ],
+)
+def test_empty_last_fields_shift_no_names(text, expected, tmp_path):
+    assert rows(saved(tmp_path, text)) == expected
+
+
+def test_a_stray_separator_makes_no_unnamed_column(tmp_path):
+    with pytest.raises(ValueError, match="line 3: there are more than the 2 fields"):
+        rows(saved(tmp_path, "cell,n,\nc1,5,\nc2,1,000,\nc3,7,\n"))
+
+
+@pytest.mark.parametrize("first", ["#A1", "#ff0000", " #x"])
+def test_a_full_row_behind_a_hash_is_refused(first, tmp_path):
+    with pytest.raises(ValueError, match="line 2: '#' starts a comment"):
+        rows(saved(tmp_path, f"cell,a\n{first},y\nx,y\n"))
+
+
+@pytest.mark.parametrize("header", ["cell,a", "#cell,a"])
+def test_comments_and_repeated_headers_are_skipped(header, tmp_path):
+    text = f"{header}\r\nc1,x\r\n#cell,a\r\n#note\r\n# one, two\r\nc2,y\r\n"
+    assert rows(saved(tmp_path, text)) == [["cell", "a"], ["c1", "x"], ["c2", "y"]]
+
+
+def test_lone_quotes_in_short_rows_are_text(tmp_path):
+    text = 'cell,path,note,batch\na,c1.cov,"old\nb,c2.cov,dish 5"\nc,c3.cov,x,y\n'
+    assert [row[2] for row in rows(saved(tmp_path, text))] == ["note", '"old', 'dish 5"', "x"]
+
+
+@pytest.mark.parametrize("n_rows", [1, 5])
+@pytest.mark.parametrize(
+    ("note", "warns"),
+    [
+        ("low yield\nresorted, relysed, ok", False),
+        ("low yield,\nredo, maybe, later, or, not", False),
+        ("\nSox2, Pax6", False),
+        ("markers:\nSox2,Pax6,Nes", True),
+        ("\nSox2,Pax6", True),
+    ],
+)
+def test_a_note_may_have_as_many_commas_as_a_row(note, warns, n_rows, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(lines, "_say_once", lambda *message: said.append(message))
+    text = "cell,path,note\n" + f'a,c1.cov,"{note}"\n' * n_rows
+    assert rows(saved(tmp_path, text)) == [["cell", "path", "note"], *[["a", "c1.cov", note.strip()]] * n_rows]
+    assert bool(said) == warns
+
+
+@pytest.mark.parametrize("last", ['c2,7,x,5"', 'c2,7,,5"'])
+def test_quotes_that_may_enclose_a_row_are_refused(last, tmp_path):
+    with pytest.raises(ValueError, match=r"t\.txt, line 2: a quote opens here and closes on line 3"):
+        rows(saved(tmp_path, f'cell,n,a,b\nc1,3,x,"big\n{last}\n'))
+
+
+def test_a_workbooks_table_may_start_in_any_column(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["cell", None, "n"], ["c1", "x", 3]]:
+        book.active.append([None, None, *row])
+    book.save(tmp_path / "t.xlsx")
+    assert rows(tmp_path / "t.xlsx") == [["cell", "column 2", "n"], ["c1", "x", "3"]]
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_a_sheets_column_may_be_named_by_a_number(n_rows, tmp_path):
+    path = saved(tmp_path, "cell,path,2023\n" + "a,c1.cov,3\n" * n_rows)
+    assert open_table(path, names=["path"], header_optional=True).columns == ["cell", "path", "2023"]

@@ -1,6 +1,8 @@
 """Genomic regions: from BED, GTF or a DataFrame, and back to BED."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -17,7 +19,7 @@ from methvar._paths import StrPath, as_path
 from methvar.genome.chromosomes import chrom_name, unknown_exclusions
 from methvar.io.commit import READ_FROM, check_replaceable
 from methvar.io.tables.columns import storable
-from methvar.io.tables.headers import HEADERS
+from methvar.io.tables.headers import HEADERS, ROW_NAMES
 from methvar.io.tables.layout import NOT_CHROMS
 from methvar.io.tables.origin import has_libraries, starts_from_zero, unknown_origin
 from methvar.io.tables.text import Kind, Table, open_table, write_text
@@ -26,6 +28,12 @@ from .gtf import is_annotation, read_genes
 
 COORDINATES = ["chrom", "start", "end"]
 _HEADERS = HEADERS["regions"]
+# What the names of coordinates look like, as in "chromosome_name", "start_pos" or "txEnd".
+_HINTS = {
+    "chrom": r"(?i)chr|seq_?(name|id|region)|contig|scaffold",
+    "start": r"(?i)start|begin|^(from|left)$",
+    "end": r"End|(?i:(?<![a-z])end|end$|stop|^(to|right)$)",
+}
 _STRANDS = ["+", "-", ".", "*"]
 
 
@@ -200,7 +208,7 @@ def _read_bed(path: StrPath, zero_based: bool | None = None) -> pd.DataFrame:
     if len(table.columns) < 3:
         raise ValueError(f"{path} has fewer than three columns. BED needs a chromosome, a start and an end.")
     table = table.where(~pl.nth(1).str.contains(r"^(track|browser)(\s|$)"))
-    roles = {role: found for role, names in _HEADERS.items() if (found := table.find(*names))}
+    roles = _roles_by_name(table)
     kinds: dict[str, Kind] = dict.fromkeys(table.columns, "guess")
     if not set(COORDINATES) <= set(roles):
         roles, kinds = roles_by_position(table), {}
@@ -229,8 +237,24 @@ def _read_bed(path: StrPath, zero_based: bool | None = None) -> pd.DataFrame:
     return regions
 
 
+def _roles_by_name(table: Table) -> dict[str, str]:
+    return {role: found for role, names in _HEADERS.items() if (found := table.find(*names))}
+
+
 def roles_by_position(table: Table) -> dict[str, str]:
-    """Say which column of a BED file holds what."""
+    """Say which column of a BED file holds what, and refuse a header that puts the coordinates elsewhere."""
+    columns = table.columns
+    if columns[0] == ROW_NAMES and len(columns) > len(COORDINATES):
+        columns = columns[1:]
+    table = replace(table, columns=columns)
+    named = {role: name for role, name in _roles_by_name(table).items() if name != ROW_NAMES}
+    for role, name in zip(COORDINATES, columns, strict=False):
+        likely = [named[role]] if role in named else [other for other in columns if re.search(_HINTS[role], other)]
+        if name not in likely and (likely or name in named.values()):
+            raise ValueError(
+                f"{table.path}: the header has {listing(columns, 20)}, which is not BED's order of chromosome, start "
+                "and end. Put those first, and call them 'chrom', 'start' and 'end'."
+            )
     head = table.head()
 
     def holds(at: int, pattern: str) -> bool:
@@ -243,7 +267,8 @@ def roles_by_position(table: Table) -> dict[str, str]:
         places["strand"] = 5
     if holds(9, r"^\d+$") and holds(10, r"^[\d,]+$") and holds(11, r"^0(,|$)"):
         places |= {"block_sizes": 10, "block_starts": 11}
-    return {role: table.columns[at] for role, at in places.items() if at < head.width}
+    unnamed = {at: name for at, name in enumerate(columns) if name not in named.values()}
+    return {role: unnamed[at] for role, at in places.items() if at in unnamed} | named
 
 
 def _named(frame: pd.DataFrame, error: Callable[[int, str], ValueError]) -> pd.DataFrame:

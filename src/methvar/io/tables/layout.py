@@ -18,6 +18,7 @@ REMARK = re.compile(
 )
 """A line that is no row: a comment, a genome browser's settings, or nothing but separators."""
 QUOTED = r'"(?:[^"]|"")*"'
+FILE_NAME = re.compile(r"\.[A-Za-z]\w*$")
 
 
 class Layout(NamedTuple):
@@ -29,6 +30,8 @@ class Layout(NamedTuple):
     """The number of lines above the first row of data: titles, remarks and, as the last of them, any header."""
     columns: list[str]
     has_header: bool
+    header_line: str = ""
+    """The header as written, if it was found in the file."""
 
 
 def find_layout(lines: Sequence[str], names: Iterable[str] = (), *, header_optional: bool) -> Layout | None:
@@ -46,8 +49,8 @@ def find_layout(lines: Sequence[str], names: Iterable[str] = (), *, header_optio
         skip = next(filter(top.is_data, content), top.wide[0])
         widest = max(len(top.rows[at]) for at in content if at >= skip)
         return Layout(separator, skip, [f"column {c + 1}" for c in range(widest)], False)
-    columns = _header_names(top.rows[header], [top.rows[at] for at in content if at > header])
-    return Layout(separator, header + 1, columns, True)
+    columns = _header_names(top.padded[header], [top.padded[at] for at in content if at > header])
+    return Layout(separator, header + 1, columns, True, lines[header])
 
 
 class _Top:
@@ -55,9 +58,11 @@ class _Top:
 
     def __init__(self, lines: Sequence[str], content: list[int], separator: str) -> None:
         self.content, self.separator = content, separator
-        self.rows = [split(line, separator) for line in lines]
-        tail = [self.rows[at] for at in content[len(content) // 2 :]]  # below any titles
-        self.width, self.widest = _mode([len(row) for row in tail]), max(map(len, tail))
+        self.padded = [all_fields(line, separator) for line in lines]
+        self.rows = list(map(_trimmed, self.padded))
+        below_titles = content[len(content) // 2 :]
+        self.tail = tail = [self.rows[at] for at in below_titles]
+        self.width, self.widest = _mode([len(row) for row in tail]), max(len(self.padded[at]) for at in below_titles)
         self.numeric = [c for c in range(self.width) if 2 * sum(_is_number(row, c) for row in tail) > len(tail)]
         self.wide = list(filter(self.is_wide, content)) or content
         full = (at for at in self.wide if len(self.rows[at]) >= self.width or self.is_data(at))
@@ -75,16 +80,22 @@ class _Top:
         is_sentence = self.separator == " " and len(row) != self.width and n_numbers < 2
         return not is_sentence and bool(values) and (n_numbers > 0 or set(values) <= {*MISSING, "."})
 
+    def lists_files(self, column: int) -> bool:
+        """Tell a column of file names, above which a known name is no value."""
+        return all(column < len(row) and FILE_NAME.search(row[column]) for row in self.tail)
+
     def named_header(self, keys: set[str], *, header_optional: bool) -> int | None:
         """Return the line that has known names, unless they are values such as "sample"."""
 
         def named(at: int) -> list[int]:
             row, is_remark = self.rows[at], at not in self.content
-            if not self.is_wide(at) or (is_remark and (len(row) > self.widest or at > self.first_full)):
-                return []
             found = [c for c, field in enumerate(row) if name_key(field) in keys]
+            has_unnamed_columns = len(found) > 1 and len(self.padded[at]) >= self.width
+            is_prose = len(row) > self.widest and (self.separator != "\t" or len(found) < 3)
+            if not (self.is_wide(at) or has_unnamed_columns) or (is_remark and (is_prose or at > self.first_full)):
+                return []
             is_row = header_optional and not is_remark and self.is_data(at)  # a chromosome can be called "chr"
-            return [] if is_row and len(found) < 3 else found
+            return [] if is_row and len(found) < 3 and not any(map(self.lists_files, found)) else found
 
         def is_header(at: int) -> bool:
             row, found, above = self.rows[at], named(at), [line for line in self.wide if line < at]
@@ -99,11 +110,14 @@ class _Top:
             return at == self.first_full or found[0] == 0 or len(found) > 2 or is_set_apart
 
         if early := list(filter(is_header, range(self.first_full + 1))):
-            return max(early, key=lambda at: (len(named(at)), len(self.rows[at])))
+            return max(early, key=lambda at: (len(named(at)), at in self.content, len(self.rows[at])))
         return next(filter(is_header, range(self.first_full + 1, len(self.rows))), None)
 
     def unnamed_header(self, *, header_optional: bool) -> int | None:
         """Return the first line that is as wide as the table, if it has words where the rows have numbers."""
+        first = list(filter(None, self.rows[self.wide[0]]))
+        if len(first) > 1 and first == list(map(str, range(len(first)))):  # as pandas numbers unnamed columns
+            return self.wide[0]
         wordy = [at for at in self.wide if at <= self.first_full and not self.is_data(at)]
         if wordy and self.numeric:
             return wordy[-1]
@@ -111,7 +125,12 @@ class _Top:
 
 
 def split(line: str, separator: str, width: int | None = None) -> list[str]:
-    """Return a line's trimmed fields, without the empty ones at its end.
+    """Return `all_fields` without the empty ones at the line's end."""
+    return _trimmed(all_fields(line, separator, width))
+
+
+def all_fields(line: str, separator: str, width: int | None = None) -> list[str]:
+    """Return a line's fields, without blanks around them.
 
     Quotes count only in pairs around a whole field. Others are text: inches, ditto marks, or ``"G1";`` from a GTF.
     """
@@ -124,9 +143,14 @@ def split(line: str, separator: str, width: int | None = None) -> list[str]:
     fields = [field.strip() for field in fields]
     if '"' in line:
         fields = [field[1:-1].replace('""', '"').strip() if re.fullmatch(QUOTED, field) else field for field in fields]
-    while fields and not fields[-1]:
-        fields.pop()
     return fields
+
+
+def _trimmed(fields: list[str]) -> list[str]:
+    end = len(fields)
+    while end and not fields[end - 1]:
+        end -= 1
+    return fields[:end]
 
 
 def _separator(lines: list[str], keys: set[str]) -> str:
@@ -149,11 +173,14 @@ def _separator(lines: list[str], keys: set[str]) -> str:
 
 
 def _header_names(header: list[str], body: list[list[str]]) -> list[str]:
-    header = [header[0].lstrip("# "), *header[1:]]
-    if not header[0] and body and max(map(len, body)) < len(header):  # a lone '#' before the names
+    """Name every column. The header and the rows come with the empty fields at their ends."""
+    if header[0] == "#" and body and max(map(len, body)) < len(header):  # a lone '#' before the names
         header = header[1:]
-    if body and 2 * sum(len(row) == len(header) + 1 for row in body) > len(body):
+    header = [header[0].lstrip("# "), *header[1:]]
+    if 2 * sum(len(_trimmed(row)) == len(header) + 1 for row in body) > len(body):  # R leaves out the first name
         header = ["", *header]
+    # A row with more fields than the header has a stray separator, and is no sign of an unnamed column.
+    header = header[: max(len(_trimmed(row)) for row in [header, *body] if len(row) <= len(header))]
     return [name or (f"column {c + 1}" if c else ROW_NAMES) for c, name in enumerate(header)]
 
 

@@ -1,4 +1,4 @@
-"""From a file to lines of text, and from lines to fields. A row is a line, so no quote can swallow another."""
+"""From a file to lines of text, and from lines to fields. A stray quote cannot swallow a row unnoticed."""
 
 import codecs
 import gzip
@@ -19,7 +19,7 @@ import polars as pl
 from methvar._checks import listing
 from methvar._logging import logger
 
-from .layout import QUOTED, REMARK, Layout, split
+from .layout import FILE_NAME, NUMBER, QUOTED, REMARK, Layout, all_fields, split
 
 LINE, SURPLUS = "\0line", "\0surplus"
 """The columns that `scan_fields` adds: the line's number from 1, and any text beyond the last column."""
@@ -31,6 +31,7 @@ _GZIP, _WORKBOOK = b"\x1f\x8b", b"PK\x03\x04"
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _HASHED_VALUE = r"^#(\d|N/A|[A-Z/0]+[!?])"  # a numbered sample, or a spreadsheet's error
+_CELL = re.compile(rf"(?<![^\t,;|\n]){QUOTED}(?![^\t,;|\n])")  # whatever the separator
 _NO_QUOTES = bytes(set(range(256)) - set(b'"\n'))
 _BLOCK = 2**12  # holds some dozens of calls
 # Spreadsheets save less text than this, and do not compress it. Longer files are streamed.
@@ -83,37 +84,67 @@ def sheet_lines(path: Path, n_rows: int, find: Callable[[list[str]], Layout | No
     def top() -> list[str]:
         return _top((line.decode("utf-8-sig").rstrip("\r\n") for line in BytesIO(text)), n_rows)
 
-    if b'"' in text and (layout := find(top())):
-        text = _join_cells(text, layout)
+    if b'"' in text:
+        # The lines of a cell would pass for rows of other widths.
+        rows = _CELL.sub(lambda cell: cell[0].replace("\n", LINE_BREAK), "\n".join(top())).split("\n")
+        if layout := find(rows):
+            text = _join_cells(path, text, layout)
     return top(), text
 
 
-def _join_cells(text: bytes, layout: Layout) -> bytes:
+def _join_cells(path: Path, text: bytes, layout: Layout) -> bytes:
     """Put a row on one line where a quoted cell holds line breaks. Empty lines after it keep the others' numbers."""
-    separator, mark = layout.separator, re.escape(layout.separator)
+    separator, mark, width = layout.separator, re.escape(layout.separator), len(layout.columns)
     lone_quotes = text.translate(None, _NO_QUOTES).replace(b'""', b"")  # at most one is left on each line
     if lone_quotes.count(b'"') < 2:
         return text
     unpaired = [at for at, left in enumerate(lone_quotes.split(b"\n")) if left]
     mended = text.decode("utf-8-sig").replace("\r", "").split("\n")
+    doubtful = []
     for first, last in pairwise(unpaired):
         spanned = mended[first : last + 1]
-        # Two lines that each have all their fields are two rows, whatever their quotes say.
-        n_rows = sum(line.count(separator) >= len(layout.columns) - 1 for line in spanned)
         joined = LINE_BREAK.join(spanned)
-        cells = [found for found in re.findall(f"(?:^|{mark})({QUOTED})(?={mark}|$)", joined) if LINE_BREAK in found]
-        is_ditto = any(found[1] in (separator, LINE_BREAK) and separator in found for found in cells)
-        if spanned[0] and n_rows < 2 and cells and not is_ditto:
-            mended[first : last + 1] = [joined, *[""] * (last - first)]
+        cells = [cell for cell in re.finditer(f"(?:^|{mark})({QUOTED})(?={mark}|$)", joined) if LINE_BREAK in cell[1]]
+        # In prose, a space follows each comma.
+        with_fields = [cell for cell in cells if re.search(f"{mark}[^ {LINE_BREAK}]", cell[1])]
+        has_ditto_marks = any({cell[1][1], cell[1][-2]} <= {separator, LINE_BREAK} for cell in with_fields)
+        if not spanned[0] or not cells or has_ditto_marks:
+            continue
+        holds_row = any(_holds_row(cell, separator) for cell in with_fields)
+        if not len(split(joined, separator)) <= width <= len(all_fields(joined, separator)):
+            if holds_row or sum(line.count(separator) >= width - 1 for line in spanned) > 1:
+                continue  # the lines make better rows apart than joined
+        elif holds_row:
+            raise ValueError(
+                f"{path}, line {first + 1:,}: a quote opens here and closes on line {last + 1:,}, around what looks "
+                "like another row. Remove the quotes or, if this is one cell, its line breaks."
+            )
+        if any(separator in cell[1].partition(LINE_BREAK)[2] for cell in with_fields):
+            doubtful.append(first + 1)
+        mended[first : last + 1] = [joined, *[""] * (last - first)]
+    if doubtful:
+        message = "%s, line %d: a quoted cell takes in the lines below (%d such cells). If they are rows, unquote it."
+        _say_once(message, path, doubtful[0], len(doubtful))
     return "\n".join(mended).encode()
+
+
+def _holds_row(cell: re.Match[str], separator: str) -> bool:
+    """Tell whether a later line of a quoted cell starts like the cell's own row, with numbers and files in place."""
+
+    def kinds(line: str) -> list[tuple[bool, bool]]:
+        return [(bool(NUMBER.fullmatch(field)), bool(FILE_NAME.search(field))) for field in all_fields(line, separator)]
+
+    lead = kinds(cell.string[: cell.start()])
+    later = map(kinds, cell[1][:-1].split(LINE_BREAK)[1:])
+    return any(len(row) > 1 and row[: len(lead)] == lead for row in later)
 
 
 def scan_fields(source: Path | bytes, layout: Layout, *, exact: bool = False) -> pl.LazyFrame:
     """Stream the rows as `LINE`, a string for each of the layout's columns, and `SURPLUS`. Remarks are left out.
 
     Fields may be padded, and those that a line lacks are empty or null. Under a header, a comment that looks like data,
-    such as ``#N/A`` or ``#12`` with all its fields, is a row whose `SURPLUS` is ``#``. With `exact`, a quote is text
-    and each space separates.
+    such as ``#N/A`` or ``#12`` with all its fields, is a row whose `SURPLUS` is ``#``. Given the `header_line`, so is
+    ``#A1``, unless it repeats that line. With `exact`, a quote is text and each space separates.
     """
     separator, width = layout.separator, len(layout.columns)
     lines = pl.scan_lines(source, row_index_name=LINE, row_index_offset=1, glob=False).slice(layout.skip)
@@ -151,7 +182,13 @@ def _mended(batch: pl.DataFrame, *, layout: Layout) -> pl.DataFrame:
     if has_quotes:
         batch = _unquoted(batch, layout)
     if is_remark.any():
-        is_data = line.str.contains(_HASHED_VALUE) & (line.str.count_matches(separator, literal=True) >= width - 1)
+        is_data = line.str.contains(_HASHED_VALUE)
+        if layout.header_line:
+            padding = f"# \r\ufeff{separator}"
+            is_data = line.str.contains(r"^\s*#\S") & (
+                line.str.strip_chars(padding) != layout.header_line.strip(padding)
+            )
+        is_data &= line.str.count_matches(separator, literal=True) >= width - 1
         batch = batch.with_columns(batch[SURPLUS].set(is_remark, "#"))
         batch = batch.filter(pl.lit(is_remark).not_() | (is_data & layout.has_header))
     batch.drop_in_place(_TEXT)
@@ -249,5 +286,7 @@ def _sheet_text(path: Path, data: bytes) -> str:
     first, *others = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)
     if others:
         _say_once("Read the sheet %r of %s, and not %s.", first, path, listing(others))
-    cells = sheets[first].replace({r"\r?\n": LINE_BREAK, r"^(\d{4}-\d\d-\d\d) 00:00:00$": r"\1"}, regex=True)
+    sheet = sheets[first].fillna("")
+    sheet = sheet.loc[:, sheet.ne("").any().cummax()]  # a table need not start in column A
+    cells = sheet.replace({r"\r?\n": LINE_BREAK, r"^(\d{4}-\d\d-\d\d) 00:00:00$": r"\1"}, regex=True)
     return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")

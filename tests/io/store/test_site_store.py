@@ -331,3 +331,48 @@ def test_tracks_of_the_first_release_are_replaced_by_name(store, tmp_path):
     mv.io.write_bedgraph(store, tmp_path / "tracks", groupby="type", groups=["glia"], window=10**6)
     assert len(tracks["glia"].read_text().splitlines()) == 4
     assert tracks["L2/3"].exists()
+
+
+@pytest.mark.parametrize(("first", "then"), [("*L001*", "*"), ("*", "*L001*")])
+def test_a_lane_is_not_appended_twice(tmp_path, first, then):
+    (calls := tmp_path / "calls").mkdir()
+    for lane in (1, 2):
+        (calls / f"A_S1_L00{lane}_R1_001.cov").write_text(f"chr1\t{lane}0\t{lane}0\t100\t1\t0\n")
+    store = mv.io.import_calls(calls / first, tmp_path / "sites")
+    with pytest.raises(ValueError, match="under other names"):
+        mv.io.import_calls(calls / then, store, append=True)
+
+
+def import_labels(folder, labels, first=0):
+    rows = "".join(f"c{cell}.cov,{label}\n" for cell, label in enumerate(labels.split(), first))
+    (folder / "cells.csv").write_text(f"path,a/b\n{rows}")
+    return mv.io.import_calls(folder / "cells.csv", folder / "sites", append=True)
+
+
+@pytest.mark.usefixtures("sheet")
+@pytest.mark.parametrize(
+    ("sheets", "numbers"),
+    [
+        (["1.0 2.5", "ctl", "1.0 ctl"], None),
+        (["1.10 1.2", "1.1 x"], None),
+        (["1.1", "1.10"], None),
+        (["x", "7.0 7.50"], None),
+        (["TRUE FALSE", "maybe"], None),
+        (["1 2", "1.0 2.50"], [1, 2, 1, 2.5]),
+    ],
+)
+def test_labels_keep_their_text_across_sheets(tmp_path, sheets, numbers):
+    calls = [(labels, len(" ".join(sheets[:at]).split())) for at, labels in enumerate(sheets)]
+    for call in calls:
+        store = import_labels(tmp_path, *call)
+    assert open_store(store).obs["a_b"].tolist() == (numbers or " ".join(sheets).split())
+    before = contents(store)
+    for call in calls:
+        assert contents(import_labels(tmp_path, *call)) == before
+
+
+@pytest.mark.usefixtures("sheet")
+def test_a_corrected_spelling_replaces_the_old(tmp_path):
+    for labels, first in [("1.1", 0), ("1.10", 0), ("x", 1)]:
+        store = import_labels(tmp_path, labels, first)
+    assert open_store(store).obs["a_b"].tolist() == ["1.10", "x"]

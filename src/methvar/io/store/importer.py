@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from methvar.io.calls.formats import Columns
 from methvar.io.calls.reader import CellSites, Reader, make_reader
 from methvar.io.calls.resume import PARTS, Packed, file_state, fingerprint, pack, read_part, write_parts
 from methvar.io.commit import Work, is_unfinished, is_vacant, working
-from methvar.io.tables.columns import stacked
+from methvar.io.tables.columns import safe_names, stacked
+from methvar.io.tables.headers import HEADERS
+from methvar.io.tables.text import open_table
 
 from .methscan import PrepareFolder, is_prepare_folder
 from .sites import Part, SiteStore, StoredCell, is_site_store, open_store, unfinished
@@ -126,28 +129,32 @@ def import_calls(
 
 def _changes(
     path: Path, reader: Reader, source: "PrepareFolder | _Files", append: bool
-) -> tuple[SiteStore, list[int], pd.DataFrame] | None:
-    """Return the store as it is, the cells that it lacks, and its next annotations; or None if it is up to date."""
+) -> tuple[SiteStore, list[int], SiteStore] | None:
+    """Return the store as it is, the cells that it lacks, and the store with its next annotations; or None."""
     before = _existing(path, reader)
-    new = _new_cells(before, list(source.obs.index), source.fingerprints, append)
-    obs = _joined(before.obs, source.obs.rename(columns=str))
-    return (before, new, obs) if new or not _same_annotations(before.obs, obs) else None
+    new = _new_cells(before, source, append)
+    after = _annotated(before, source.obs.rename(columns=str), source.obs_text if isinstance(source, _Files) else {})
+    same_text = all(text.items() <= after.obs_text.get(name, {}).items() for name, text in before.obs_text.items())
+    return None if not new and same_text and _same_annotations(before.obs, after.obs) else (before, new, after)
 
 
-def _apply(before: SiteStore, new: list[int], obs: pd.DataFrame, source: "PrepareFolder | _Files", work: Work) -> None:
+def _apply(before: SiteStore, new: list[int], after: SiteStore, source: "PrepareFolder | _Files", work: Work) -> None:
     if not new:
-        commit(before, replace(before, obs=obs), work)
+        commit(before, after, work)
         logger.info("Updated the cells' annotations.")
         return
     with timed(f"Imported {len(new):,} cells"):
         totals, parts = source.write(new, before, work.staging)
         names = source.obs.index[new]
         _check_contents(before, parts, dict(zip(names, totals, strict=True)))
-        cells = [StoredCell(name, source.fingerprints[at], n) for name, at, n in zip(names, new, totals, strict=True)]
+        cells = [
+            StoredCell(name, source.fingerprints[at], counts, source.files[at])
+            for name, at, counts in zip(names, new, totals, strict=True)
+        ]
         for layout in sorted(source.layouts):
             logger.info("Calls were read as %s.", layout)
         layouts = sorted({*before.layouts, *source.layouts})
-        after = SiteStore(before.path, before.options, before.cells + cells, obs, before.parts + parts, layouts)
+        after = replace(after, cells=before.cells + cells, parts=before.parts + parts, layouts=layouts)
         commit(before, after, work)
 
 
@@ -169,8 +176,9 @@ def _existing(path: Path, reader: Reader) -> SiteStore:
     return store
 
 
-def _new_cells(store: SiteStore, names: list[str], fingerprints: list[str], append: bool) -> list[int]:
-    held, offered = {cell.name: cell.fingerprint for cell in store.cells}, dict(zip(names, fingerprints, strict=True))
+def _new_cells(store: SiteStore, source: "PrepareFolder | _Files", append: bool) -> list[int]:
+    names, held = list(source.obs.index), {cell.name: cell.fingerprint for cell in store.cells}
+    offered = dict(zip(names, source.fingerprints, strict=True))
     if held and not append and held != offered:
         raise ValueError(
             f"{store.path} already holds {len(held):,} cells, which are not exactly these files, read with this "
@@ -183,10 +191,15 @@ def _new_cells(store: SiteStore, names: list[str], fingerprints: list[str], appe
             "read with another `format`, `columns`, `zero_based` or `fasta`. Leave them out or, if they are new cells, "
             "name them in a sample sheet."
         )
-    known = set(held.values())
-    if repeats := [name for name in names if name not in held and offered[name] in known]:
-        raise ValueError(f"{store.path} already has the files of {listing(repeats)} under other names. Leave them out.")
-    return [at for at, name in enumerate(names) if name not in held]
+    new = [at for at, name in enumerate(names) if name not in held]
+    # A further lane changes a cell's name, so single files are compared too.
+    known = {mark for cell in store.cells for mark in (cell.fingerprint, *cell.files)}
+    if repeats := [names[at] for at in new if not known.isdisjoint([source.fingerprints[at], *source.files[at]])]:
+        raise ValueError(
+            f"{store.path} already has files of {listing(repeats)} under other names. Leave them out or, if these "
+            "cells have gained files, import all cells into a new store."
+        )
+    return new
 
 
 def _check_contents(before: SiteStore, parts: list[Part], totals: dict[str, dict[str, int]]) -> None:
@@ -201,17 +214,33 @@ def _check_contents(before: SiteStore, parts: list[Part], totals: dict[str, dict
         warn(f"The new cells share no chromosome with {before.path}: they have {listing(sorted(new), 4)}.")
 
 
-def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-    """Add new cells and columns, and let `new` correct `old`. The result can be saved even if a column has gaps."""
-    if not len(old):
-        return new
-    obs = pd.DataFrame(index=old.index.append(new.index.difference(old.index, sort=False)))
+def _annotated(store: SiteStore, new: pd.DataFrame, new_text: dict[str, dict[str, str]]) -> SiteStore:
+    """Add new cells and columns to ``obs``, and let `new` correct it. It can be saved even if a column has gaps."""
+    if not len(old := store.obs):
+        return replace(store, obs=new, obs_text=new_text)
+    obs, obs_text = pd.DataFrame(index=old.index.append(new.index.difference(old.index, sort=False))), {}
     for name in dict.fromkeys([*old, *new]):
-        values = stacked([table[name] for table in (new, old) if name in table])
-        obs[name] = values[~values.index.duplicated()]
-    return obs.assign(
-        **{name: obs[name].map(str, "ignore").astype("category") for name in obs if obs[name].dtype == object}
-    )
+        kept = old[~old.index.isin(new.index)] if name in new else old
+        text = {cell: text for cell, text in store.obs_text.get(name, {}).items() if cell in kept.index}
+        obs_text[name] = text | new_text.get(name, {})
+        obs[name] = stacked([table[name] for table in (new, kept) if name in table], obs_text[name])
+        if obs[name].dtype == object:
+            obs[name] = obs[name].map(str, "ignore").astype("category")
+    return replace(store, obs=obs, obs_text=obs_text)
+
+
+def _as_written(files: Files, obs: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """Return the text of each cell's numbers and booleans, if `obs` is from a sample sheet on disk."""
+    typed = obs.select_dtypes(["number", "bool"])
+    if typed.empty or isinstance(files, pd.DataFrame):
+        return {}
+    table = open_table(str(files), names=chain(*HEADERS["call files"].values(), *HEADERS["cells"].values()))
+    values, text = (table.read(dict.fromkeys(table.columns, kind)) for kind in ("guess", "optional"))
+    return {
+        name: typed[name].dropna().map(dict(zip(values[column], text[column], strict=True))).dropna().to_dict()
+        for column, name in zip(table.columns, safe_names(table.columns), strict=True)
+        if name in typed
+    }
 
 
 def _same_annotations(old: pd.DataFrame, new: pd.DataFrame) -> bool:
@@ -226,12 +255,17 @@ class _Files:
 
     def __init__(self, files: Files, file_context: str | None, reader: Reader) -> None:
         self.cells, self.obs = resolve_cells(files, file_context=file_context, layout=reader.stated)
+        self.obs_text = _as_written(files, self.obs)
         self.reader, self.layouts = reader, set[str]()
         reader.check(self.cells)
         parsing = repr((reader.format, reader.fasta))
         if reader.columns or reader.zero_based is not None:
             parsing += repr(reader.stated)
         self.fingerprints = [fingerprint(cell._replace(name=""), parsing) for cell in self.cells]
+        self.files = [
+            [fingerprint(Cell("", (file,)), parsing) for file in cell.files] if len(cell.files) > 1 else []
+            for cell in self.cells
+        ]
 
     def write(self, chosen: list[int], store: SiteStore, folder: Path) -> tuple[list[dict[str, int]], list[Part]]:
         """Write the `chosen` cells under `folder` as the next cells of `store`; return their totals and files."""

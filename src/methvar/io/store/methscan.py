@@ -58,6 +58,7 @@ class PrepareFolder:
         self.obs = pd.DataFrame(index=unique_names(names))
         whole = fingerprint(Cell("", tuple(CallFile(path.absolute(), None) for path in self.matrices)), "")
         self.fingerprints = [f"{whole}-{at}" for at in range(len(names))]
+        self.files: list[list[str]] = [[] for _ in names]
 
         info = (folder / _INFO).read_text() if (folder / _INFO).is_file() else ""
         self.origin = 0 if re.search(r"(?i)input_format:\s+biscuit", info) else 1

@@ -60,6 +60,8 @@ class StoredCell(NamedTuple):
     name: str
     fingerprint: str
     totals: dict[str, int]
+    files: Sequence[str] = ()
+    """The fingerprint of each file alone, if there are several."""
 
 
 @dataclass
@@ -75,6 +77,8 @@ class SiteStore:
     parts: list[Part]
     layouts: list[str] = field(default_factory=list)
     """The ways in which the files were read."""
+    obs_text: dict[str, dict[str, str]] = field(default_factory=dict)
+    """How sheets wrote the numbers and booleans of `obs`, by column and cell. A later sheet may show them as labels."""
     _verified: set[str] = field(default_factory=set)
 
     @property
@@ -152,6 +156,7 @@ class SiteStore:
             "obs": json.loads(obs),
             "parts": [part._asdict() for part in self.parts],
             "layouts": self.layouts,
+            "obs_text": self.obs_text,
         }
         manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "crc32": _checksum(content), **content}
         (folder / MANIFEST).write_text(json.dumps(manifest))
@@ -196,7 +201,8 @@ def open_store(store: StrPath) -> SiteStore:
     obs = pd.DataFrame(index=pd.Index([cell.name for cell in cells]))
     if content["obs"]["schema"]["fields"]:
         obs = pd.read_json(StringIO(json.dumps(content["obs"])), orient="table", precise_float=True).set_axis(obs.index)
-    return SiteStore(path, content["options"], cells, obs, parts, content.get("layouts", []))
+    layouts, obs_text = content.get("layouts", []), content.get("obs_text", {})
+    return SiteStore(path, content["options"], cells, obs, parts, layouts, obs_text)
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

@@ -273,3 +273,94 @@ def test_a_methylated_spike_in_alone_does_not_measure_conversion(tmp_path):
         adata = mv.io.read_calls(path, window=1000, spike_in=["lambda", "pUC19"])
     mv.pp.qc(adata)
     assert "failed_conversion" not in adata.obs
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "columns"),
+    [
+        ("chr pos strand mc cov context trinucleotide", "chr1 9 + 1 3 CG CGA", "chrom pos _ mc cov"),
+        ("chr pos strand unmethylated methylated context tri", "chr1 9 + 2 1 CG CGA", "chrom pos _ uc mc"),
+        ("chr pos strand context count_unmethylated depth", "chr1 9 + CGA 2 3", "chrom pos _ _ uc cov"),
+        ("chr pos strand context ratio coverage", "chr1 9 + CG 1 3", "chrom pos _ _ mc cov"),
+    ],
+)
+def test_a_header_that_contradicts_the_layout_yields_only_to_columns(tmp_path, header, row, columns):
+    path = _write(tmp_path / "a.tsv", [header.split(), row.split()])
+    with pytest.raises(ValueError, match=r"a.tsv has rows like .* its header has .*`columns=`"):
+        _by_base(path)
+    assert _by_base(path, columns=columns) == {(8, 1, 3)}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("chr pos strand mc_class mc_count total methylated", "chr1 9 + CGA 1 3 1"),
+        ("chr pos strand context mc cov", "chr1 9 + CpG 1 3"),
+        ("chr start end percent_methylated count_methylated count_unmethylated", "chr1 9 9 33.3 1 2"),
+        ("", "chr1 9 + CGA 1 3 True"),
+        ("", "chr1 9 + CGA 1 3 0.003 x"),
+    ],
+)
+def test_headers_that_agree_and_further_columns(tmp_path, header, row):
+    assert _by_base(_write(tmp_path / "a.tsv", [header.split(), row.split()])) == {(8, 1, 3)}
+
+
+@pytest.mark.parametrize(("label", "level"), [("CpG", "1"), ("CG", "1.000000")])
+def test_levels_of_all_or_nothing_are_not_the_counts_of_allc(tmp_path, label, level):
+    others = [("chr1", at, "+", "CHH", 0, 1) for at in range(1, 50)] * (label == "CpG")
+    path = _write(tmp_path / "a.txt", [*others, ("chr1", 90, "+", label, level, 3)])
+    with pytest.raises(ValueError, match=r"a.txt.*`columns="):
+        _by_base(path)
+    assert _by_base(path, columns="chrom pos strand context fraction cov", zero_based=True) == {(90, 3, 3)}
+    assert _by_base(path, format="allc") == {(89, 1, 3)}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_labels_do_not_tell_the_origin_of_allc(tmp_path, order):
+    rows = [("chr1", 5, "+", "CH", 0, 1, 1), ("chr1", 9, "+", "CG", 1, 3, 1)][::order]
+    path = _write(tmp_path / "a.allc.tsv", rows)
+    with pytest.raises(ValueError, match=r"a.allc.tsv has ambiguous coordinates"):
+        _by_base(path)
+    assert _by_base(path, zero_based=False) == {(8, 1, 3)}
+    assert _by_base([path, _write(tmp_path / "AC+GT+TA.allc.tsv", rows)]) == {(9, 1, 3)}
+
+
+@pytest.mark.parametrize("marks", [("1", "-1"), ("W", "C"), (".", "."), ("+", "")])
+def test_unknown_strands_are_pooled_only_by_the_genome(tmp_path, marks):
+    (fasta := tmp_path / "genome.fa").write_text(">chr1\nAACGAA\n")
+    path = _write(tmp_path / "a.tsv", [("chr1", 3 + at, mark, "CG", 1, 2) for at, mark in enumerate(marks)])
+    options = {"columns": "chrom pos strand context mc cov", "pool_strands": True}
+    with pytest.raises(ValueError, match=r"a.tsv gives no strands, or not as \+ and -"):
+        _by_base(path, **options)
+    assert _by_base(path, fasta=fasta, **options) == {(2, 2, 4)}
+
+
+def test_a_start_without_an_end_leaves_the_origin_open(tmp_path):
+    (fasta := tmp_path / "genome.fa").write_text(">chr1\nAACGAA\n")
+    path, columns = _write(tmp_path / "a.bed", [("chr1", 2, 3, 1, 3)]), "chrom start _ mc cov"
+    with pytest.raises(ValueError, match=r"a.bed has ambiguous coordinates.*`zero_based=`"):
+        _by_base(path, columns=columns)
+    for options in ({"zero_based": True}, {"fasta": fasta}):
+        assert _by_base(path, columns=columns, **options) == {(2, 1, 3)}
+
+
+def test_row_numbers_count_among_the_stated_columns(tmp_path):
+    (path := tmp_path / "a.csv").write_text(",id,chr,pos,m,n,raw\n0,4,1,9,1,3,5\n1,5,1,19,0,2,5\n")
+    for columns in ("_ _ chrom pos mc cov _", {"chrom": 2, "pos": 3, "mc": 4, "cov": 5}):
+        assert _by_base(path, columns=columns) == {(8, 1, 3), (18, 0, 2)}
+    for columns in ("_ chrom pos mc cov", "chrom _ pos mc cov"):
+        with pytest.raises(ValueError, match=r"a.csv begins with a column of row numbers"):
+            _by_base(path, columns=columns)
+
+
+@pytest.mark.parametrize("layout", ["report", "bismark"])
+@pytest.mark.parametrize("spike_in", [None, "lambda"])
+def test_a_file_may_hold_only_a_contig_that_the_genome_lacks(tmp_path, layout, spike_in):
+    (fasta := tmp_path / "genome.fa").write_text(">chr1\nAACGAA\n")
+    paths = [write_calls(tmp_path / chrom, [Call(chrom, 2, 1, 2)], layout) for chrom in ("chr1", "lambda")]
+    options = {"window": 10, "unit": "reads", "fasta": fasta, "spike_in": spike_in, "pool_strands": True}
+    totals = mv.io.read_calls({"cell": paths}, **options).obs.iloc[0]
+    assert [totals["cov_CG"], totals.get("cov_spike_in")] == ([3, 3] if spike_in else [6, None])
+    (other := tmp_path / "other.fa").write_text(">NC_1\nAACGAA\n")
+    with pytest.raises(ValueError, match=r"No chromosome is shared.*other.fa"):
+        mv.io.read_calls({"cell": paths}, **options | {"fasta": other})

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from .formats import Format, possible_formats, stated_formats
+from .formats import Format, possible_formats, stated_formats, true_to_header
 from .head import Head, NotCalls, read_head
 from .rows import n_fitting
 
@@ -29,17 +29,21 @@ def recognise(path: Path, stated: Stated | None = None) -> OpenLayouts | None:
     if (head := read_head(path)) is None:
         return None
     stated = stated or Stated()
-    layouts = _possible(head, stated)
+    layouts = _best_fitting(head, _possible(head, stated))
+    return OpenLayouts(head, layouts if stated.columns else true_to_header(head, layouts))
+
+
+def _best_fitting(head: Head, layouts: list[Format]) -> list[Format]:
     if len(layouts) == 1:
-        return OpenLayouts(head, layouts)
+        return layouts
     fitting = [n_fitting(head, layout) for layout in layouts]
     # Five numbers that make no sense in any order are some other table.
     if not any(fitting) and len({layout.name for layout in layouts}) > 1 and len(head.rows[0]) == 5:
         raise NotCalls(
-            f"{path}, line {head.skip + 1}: the rate and counts in {' '.join(head.rows[0])!r} agree in no known "
+            f"{head.path}, line {head.skip + 1}: the rate and counts in {' '.join(head.rows[0])!r} agree in no known "
             "format of calls with counts. Name the columns with `columns=`."
         )
-    return OpenLayouts(head, [layout for layout, n in zip(layouts, fitting, strict=True) if n == max(fitting)])
+    return [layout for layout, n in zip(layouts, fitting, strict=True) if n == max(fitting)]
 
 
 def _possible(head: Head, stated: Stated) -> list[Format]:

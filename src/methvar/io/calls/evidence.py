@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from methvar.genome.chromosomes import check_shared_chroms
+
 from .candidates import OpenLayouts
 from .formats import Format, possible_formats
 from .head import Head, read_head
@@ -31,8 +33,22 @@ def settle(found: OpenLayouts, parse: Callable[[Format], ParsedFile], siblings: 
             except Misfit as error:
                 errors.append(error)
         if results:
-            return results[_choose(head, results, siblings)]
+            parsed = results[_choose(head, results, siblings)]
+            _check_genome(parsed, siblings)
+            return parsed
     raise ValueError(str(max(errors, key=lambda error: error.line)))
+
+
+def _check_genome(parsed: ParsedFile, siblings: Sequence[str]) -> None:
+    """Refuse a genome with none of a file's chromosomes, unless calls are split by chromosome and others are on it."""
+    if (genome := parsed.absent_from) is None:
+        return
+    at = parsed.layout.roles.index("chrom")
+    for path in siblings if len(parsed.chroms) == 1 else ():
+        with suppress(ValueError):  # a bad file is reported when its turn comes
+            if (head := read_head(Path(path))) and "".join(head.rows[0][at : at + 1]) in genome:
+                return
+    check_shared_chroms(parsed.chroms, genome.chroms, names=(str(parsed.path), str(genome.path)))
 
 
 def _meaning(layout: Format) -> tuple[object, ...]:

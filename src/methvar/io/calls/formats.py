@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from math import isnan
 from numbers import Integral
 from typing import TypeAlias
@@ -38,6 +39,8 @@ class Format:
     """Whether the rate may be rounded to all or nothing."""
     vocabulary: tuple[str, ...] = ()
     """The only labels that ``bases`` may have, if the format fixes them."""
+    alien: tuple[str, ...] = ()
+    """Labels of ``bases`` that give away another tool, which writes a rate in the place of ``mc``."""
     nome: bool = False
     """Whether the labels are those of a caller's mode for NOMe-seq."""
     context: str | None = None
@@ -64,6 +67,15 @@ _MODKIT_CODE = re.compile(r"[mhfcaC](,.+)?")
 _DUPLEX_CODE = re.compile(r"[^,]+,[^,]+,[ACGT]")
 _SCALE_BARCODE = re.compile(r"[ACGT]+\+[ACGT]+\+[ACGT]+")
 _FFS_COLUMNS = 3  # what Bismark's --ffs adds, blank at the end of a contig
+_DNMTOOLS_LABELS = ("CpG", "CpGx", "CXG", "CXGx")
+# Words that tell what a column holds. The first that is found decides, as in "percent_methylated".
+_HEADER_WORDS = {
+    "fraction": "ratio|rate|level|beta|frac|freq|prop|perc|pct|%",
+    "uc": "(un|non)me|numts",
+    "mc": "methylated|(meth?|mc)(count|reads)|numcs",
+    "cov": "cov|total|depth",
+}
+_ALIKE = {"percent": "fraction", "rest": "fraction", "kind": "bases", "code": "bases", "base": "strand"}
 
 
 def possible_formats(head: Head, stated: str | None = None) -> list[Format]:
@@ -80,8 +92,26 @@ def possible_formats(head: Head, stated: str | None = None) -> list[Format]:
     return [replace(layout, vocabulary=()) for layout in named]
 
 
+def true_to_header(head: Head, layouts: list[Format]) -> list[Format]:
+    """Return the layouts that use no column for something other than the header says. There must be one."""
+
+    def clashes(layout: Format) -> list[str]:
+        return [
+            name
+            for name, role in zip(head.header, layout.roles, strict=False)
+            if role[0] != "_" and _role_named(name) not in (None, _ALIKE.get(role, role))
+        ]
+
+    if kept := [layout for layout in layouts if not clashes(layout)]:
+        return kept
+    raise ValueError(
+        f"{head.path} has rows like those of {layouts[0]}, but its header has {listing(clashes(layouts[0]))} where "
+        "that format has something else. Name the columns with `columns=`."
+    )
+
+
 def stated_columns(columns: Columns) -> str:
-    """Check the user's `columns`, and return them as `Format.columns`."""
+    """Check the user's `columns`, and return them as `Format.columns`, but for a ``start`` that has no ``end``."""
     if isinstance(columns, str):
         columns = columns.replace(",", " ").split()
     if isinstance(columns, Mapping):
@@ -103,21 +133,25 @@ def stated_columns(columns: Columns) -> str:
             f"`columns` is {list(columns)}. It needs 'chrom', 'pos', and either two of 'mc', 'uc' and 'cov', or 'cov' "
             "with one of 'fraction' and 'percent'; none may be repeated."
         )
+    if "end" not in roles and name_key(str(columns[at := roles.index("pos")])) == "start":
+        roles[at] = "start"
     return " ".join(roles)
 
 
 def stated_formats(head: Head, columns: str) -> list[Format]:
-    """Return the layout of `stated_columns`, or two if its ``end`` leaves the origin open."""
-    roles = columns.split()
-    if (n_fields := len(head.values)) < len(roles):
+    """Return the layout of `stated_columns`, or two if its ``start`` or ``end`` leaves the origin open."""
+    roles = columns.replace("start", "pos").split()
+    if (n_fields := head.numbered + len(head.values)) < len(roles):
         raise NotCalls(
             f"{head.path} has {n_fields} columns, and `columns` names {len(roles)}. Name no more than it has."
         )
     while roles[-1][0] == "_":
         roles.pop()
-    layout = Format("columns", " ".join(roles), 1, (0, 0), optional=n_fields - len(roles))
-    if "end" not in roles:
-        return [layout]
+    n_optional = n_fields - len(roles)
+    roles = _after_row_numbers(head, roles) if head.numbered else roles
+    layout = Format("columns", " ".join(roles), 1, (0, 0), optional=n_optional)
+    if "end" not in roles:  # a start counts from 0 in BED, and from 1 in Bismark's files
+        return [layout, replace(layout, origin=0)] if "start" in columns else [layout]
     width = head.values[roles.index("end"), 0] - head.values[roles.index("pos"), 0]
     if width == 0:
         return [layout]
@@ -125,6 +159,27 @@ def stated_formats(head: Head, columns: str) -> list[Format]:
     return [from_zero, pooled] if width == 1 else [from_zero]
 
 
+def _after_row_numbers(head: Head, roles: list[str]) -> list[str]:
+    """Return the roles of the columns that `head` has, unless the user has not counted the row numbers before them."""
+    first, *others = roles
+    named = [_role_named(name) for name in head.header]
+    if first[0] != "_" or ("chrom" in named and ("chrom", "chrom") not in zip(named, others, strict=False)):
+        raise ValueError(
+            f"{head.path} begins with a column of row numbers, which `columns` must count too. Put '_' first, or add "
+            "1 to every position. If that column holds data, give it a name in the header."
+        )
+    return others
+
+
+def _role_named(name: str) -> str | None:
+    """Return the role that a name in a header stands for, with those that are `_ALIKE` as one."""
+    key = name_key(name)
+    by_word = (role for role, words in _HEADER_WORDS.items() if re.search(words, key))
+    role = _synonyms("calls").get(key) or next(by_word, None)
+    return role and _ALIKE.get(role, role)
+
+
+@cache
 def _synonyms(kind: str) -> dict[str, str]:
     return {name_key(name): role for role, names in HEADERS[kind].items() for name in names}
 
@@ -155,8 +210,8 @@ def _by_shape(head: Head, stated: str | None) -> list[Format]:
     def fits(expected: str) -> bool:
         return re.fullmatch(expected, shape) is not None
 
-    if fits("nstnn(n.*)?"):
-        return _allc(head)
+    if fits("nstnn.*"):
+        return _allc(head, stated)
     if fits("nsnntt[t.]{0,3}"):
         report = Format("bismark_report", "chrom pos strand mc uc kind bases", 1)
         if len(head.values) > len(report.roles):
@@ -196,15 +251,22 @@ def _kind_of(field: str, value: float) -> str:
     return "s" if field in ("+", "-") else "." if field == "." or field in MISSING else "t"
 
 
-def _allc(head: Head) -> list[Format]:
+def _allc(head: Head, stated: str | None) -> list[Format]:
     first, n_extra = head.rows[0], len(head.values) - 6
-    if n_extra > 1 and not (first[6:7] in (["0"], ["1"]) and first[4].isdigit()):
+    is_plain = len(first) == 6 or (n_extra == 1 and not isnan(head.values[6, 0]))
+    is_telling = first[6:7] in (["0"], ["1"]) or re.fullmatch("[ACGTN]{3,}", first[3])
+    if not is_plain and not (is_telling and first[4].isdigit() and first[5].isdigit()):
         return []  # such as BSMAP's table, which has a ratio here
     allc = Format("allc", "chrom pos strand bases mc cov" + " _" * (len(first) > 6), 1, optional=max(n_extra - 1, 0))
-    if len(first[3]) != 2 or first[6:] != ["1"] or head.header:
+    # Rates of 0 and 1 would pass for methylated reads, unless the user or the header says which they are.
+    if stated is None and "mc" not in map(_role_named, head.header[4:5]):
+        if any("." in row[4] and "." not in row[5] for row in head.rows if len(row) > 5):
+            return []
+        allc = replace(allc, alien=_DNMTOOLS_LABELS)
+    if len(first[3]) != 2 or n_extra != 1 or (head.values[6] != 1).any() or head.header:
         return [allc]
-    # ScaleMethyl labels rows CG or CH, where others give the bases. In a file of CpGs the two look alike.
-    is_marked = first[3] == "CH" or bool(_SCALE_BARCODE.search(head.path.name))
+    # ScaleMethyl labels rows CG or CH, but so may anyone who counts from 1.
+    is_marked = bool(_SCALE_BARCODE.search(head.path.name))
     return [allc, replace(allc, name="scalemethyl", origin=0, vocabulary=("CG", "CH"), marked=is_marked)]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from methvar.genome.chromosomes import check_shared_chroms, chrom_key, chrom_name
+from methvar.genome.chromosomes import chrom_key, chrom_name
 from methvar.genome.contexts import ANY, NOT_AFTER_G, context_name, context_pattern, overlap, within
 from methvar.genome.sites import Sites, Unit, votes
 from methvar.io.tables.layout import NOT_CHROMS
@@ -25,7 +25,8 @@ from .rows import LABELS
 CG = context_pattern("CG")
 _NOME_IN_NAME = re.compile(r"(?i)(?<![a-z])(sc)?nome(seq)?(?![a-z])")
 # methylKit writes F and R, and CGmap and BISCUIT the reference base.
-_PLUS_STRAND, _MINUS_STRAND = ["+", "F", "C"], ["-", "R", "G"]
+_SIGNS = {"+": 1, "F": 1, "C": 1, "-": -1, "R": -1, "G": -1}
+_POOLED_SIGNS = {".": 0, "*": 0}  # in the known formats; elsewhere these may as well mean that nobody knows
 _MOSTLY_CG = 0.9  # a file of CpG calls has some sites that are no CpG in the reference
 _CHECKED_SITES = 5000  # plenty to judge an origin by
 
@@ -59,9 +60,13 @@ class ParsedFile:
     context: str
     nome: bool
     is_control: np.ndarray | None
+    absent_from: MappedGenome | None
+    """The genome, if it has none of the chromosomes, and they are not just spike-ins."""
 
     def tells(self, name: str) -> bool:
         """Tell whether the labels are fine enough to pick out a context: some row surely has it, or none can."""
+        if self.is_control is not None and self.is_control.all():
+            return True
         wanted, patterns = context_pattern(name), self.labels.patterns
         return any(within(found, wanted) for found in patterns) or not any(overlap(found, wanted) for found in patterns)
 
@@ -76,7 +81,9 @@ class ParsedFile:
         pos = self.pos
         if pool_strands and within(context_pattern(name), CG) and not self.layout.pooled and len(pos):
             if self.minus is None:
-                raise ValueError(f"{self.path} gives no strands. To pool them, pass the genome as `fasta=`.")
+                raise ValueError(
+                    f"{self.path} gives no strands, or not as + and -. To pool them, pass the genome as `fasta=`."
+                )
             pos = pos - (self.minus & (pos > 0))
         return self._sites(self._selected(name), pos)
 
@@ -128,29 +135,55 @@ def parse_file(
     path = file.path
     chroms, chrom_codes = _chromosomes(rows.drop_in_place("chrom"), path)
     pos, mc, cov = (rows[name].to_numpy() for name in ("pos", "mc", "cov"))
-    minus = rows["strand"].is_in(_MINUS_STRAND).to_numpy() if "strand" in rows else None
+    _check_not_alien(path, layout, rows)
+    signs, labels = _signs(rows, layout), _labels_from_columns(rows)
+    minus = None if signs is None else signs < 0
+    is_control = _on_contigs(spike_ins, chroms, chrom_codes)
+    only_controls = is_control is not None and is_control.all()
     if genome := mapped_genome(fasta) if fasta and len(rows) else None:
-        _check_origin(genome, path, layout, rows, chroms, chrom_codes)
+        _check_origin(genome, path, layout, chroms, chrom_codes, pos, signs)
+        if labels is None or minus is None:
+            codes, minus_in_genome = genome.label(chroms, chrom_codes, pos)
+            minus = minus_in_genome if minus is None else minus
+    on_genome = genome is not None and any(name in genome for name in chroms)
     stated = file.context or layout.context
 
-    if labels := _labels_from_columns(rows):
+    if labels:
         guess = "any"
-    elif genome:
-        codes, minus_in_genome = genome.label(chroms, chrom_codes, pos)
+    elif on_genome:
         labels = _Labels(PATTERNS, codes)
         guess = "CG" if not stated and _is_mostly_cg(codes) else "any"
-        minus = minus_in_genome if minus is None else minus
     else:
         labels, guess = _Labels([ANY], None), "any" if asked == ("any",) else "CG"
-        if not stated and guess == "CG":
+        if not stated and guess == "CG" and not only_controls:
             check_like_cpg(path, chrom_codes, pos, mc, cov)
 
     context = context_name(stated or guess)
     labels = _narrowed(labels, context)
     nome = layout.nome or "GpC" in asked or bool(_NOME_IN_NAME.search(path.name))
     nome = nome or (labels.codes is not None and shows_enzyme(labels.patterns, labels.codes, mc, cov))
-    is_control = _on_contigs(spike_ins, chroms, chrom_codes)
-    return ParsedFile(path, layout, chroms, chrom_codes, pos, mc, cov, minus, labels, context, nome, is_control)
+    absent_from = None if on_genome or only_controls else genome
+    return ParsedFile(
+        path, layout, chroms, chrom_codes, pos, mc, cov, minus, labels, context, nome, is_control, absent_from
+    )
+
+
+def _check_not_alien(path: Path, layout: Format, rows: pl.DataFrame) -> None:
+    if layout.alien and (found := [label for label in _values(rows["bases"]) if label in layout.alien]):
+        raise ValueError(
+            f"{path} has the columns of {layout}, but the label {found[0]!r}, so it may hold rates in the place of "
+            f"methylated reads. Pass `format={layout.name!r}` if they are reads. For dnmtools and MethPipe, pass "
+            "`columns='chrom pos strand context fraction cov'` and `zero_based=True`."
+        )
+
+
+def _signs(rows: pl.DataFrame, layout: Format) -> np.ndarray | None:
+    """Return each row's strand as 1, -1, or 0 if pooled; None unless all are understood."""
+    if "strand" not in rows or rows["strand"].has_nulls():
+        return None
+    marks, codes = _factorised(rows["strand"])
+    known = _SIGNS if layout.name == "columns" else _SIGNS | _POOLED_SIGNS
+    return np.array([known[mark] for mark in marks], np.int8).take(codes) if set(marks) <= set(known) else None
 
 
 def _chromosomes(column: pl.Series, path: Path) -> tuple[list[str], np.ndarray]:
@@ -176,16 +209,17 @@ def _labels_from_columns(rows: pl.DataFrame) -> _Labels | None:
 
 
 def _check_origin(
-    genome: MappedGenome, path: Path, layout: Format, rows: pl.DataFrame, chroms: list[str], codes: np.ndarray
+    genome: MappedGenome,
+    path: Path,
+    layout: Format,
+    chroms: list[str],
+    codes: np.ndarray,
+    pos: np.ndarray,
+    signs: np.ndarray | None,
 ) -> None:
-    check_shared_chroms(chroms, genome.chroms, names=(str(path), str(genome.path)))
-    step = len(rows) // _CHECKED_SITES + 1
-    sample = rows.gather_every(step)
-    strand = np.full(len(sample), int(layout.pooled))
-    if "strand" in sample and not layout.pooled:
-        plus, minus = (sample["strand"].is_in(marks).to_numpy() for marks in (_PLUS_STRAND, _MINUS_STRAND))
-        strand = plus.astype(int) - minus
-    genome.check_origin(f"{path}, read as {layout},", chroms, codes[::step], sample["pos"].to_numpy(), strand)
+    sample = slice(None, None, len(pos) // _CHECKED_SITES + 1)
+    strand = np.full(len(pos[sample]), int(layout.pooled)) if signs is None or layout.pooled else signs[sample]
+    genome.check_origin(f"{path}, read as {layout},", chroms, codes[sample], pos[sample], strand)
 
 
 def _is_mostly_cg(codes: np.ndarray) -> bool:
@@ -210,5 +244,8 @@ def _on_contigs(contigs: Sequence[str], chroms: list[str], codes: np.ndarray) ->
 
 def _factorised(column: pl.Series) -> tuple[list[str], np.ndarray]:
     """Return the values of a column that has categories of its own, and each row's place among them."""
-    values = column.dtype.categories.to_series()  # type: ignore[attr-defined]
-    return values.str.strip_chars().to_list(), column.to_physical().to_numpy()
+    return _values(column), column.to_physical().to_numpy()
+
+
+def _values(column: pl.Series) -> list[str]:
+    return column.dtype.categories.to_series().str.strip_chars().to_list()  # type: ignore[attr-defined]

@@ -87,3 +87,27 @@ def test_scalemethyl_sites_are_cpgs_of_its_genome(data_dir):
     sites = adata.var[np.asarray(adata.layers["cov"].sum(axis=0)).ravel() > 0]
     assert all("CG" in genome[chrom][max(at - 1, 0) : at + 2] for chrom, at in sites[["chrom", "start"]].to_numpy())
     assert {genome[chrom][at] for chrom, at in sites[["chrom", "start"]].to_numpy()} <= {"C", "G"}
+
+
+def _coverage(folder, sites, kind="S10", **options):
+    fields = [("chr", kind), ("pos", int), ("t", int), ("c", int)]
+    with h5py.File(folder / "a.h5", "w") as file:
+        file["CG/AA"] = np.array([(*site, 0, 1) for site in sites], fields)
+    return counts(mv.io.read_amethyst(folder / "a.h5", unit="reads", **options))[1]
+
+
+@pytest.mark.parametrize(("kind", "name"), [("S5", "chr11"), ("i4", 11)])
+def test_names_that_are_not_cut(tmp_path, kind, name):
+    regions = regions_of(("chr11", 0, 100), ("chr11_KI270721v1_random", 0, 100))
+    assert _coverage(tmp_path, [(name, 5)], kind, regions=regions) == [1, 0]
+
+
+@pytest.mark.filterwarnings("ignore:`exclude_chroms` names")  # only one of them gives the calls its name
+def test_scaffolds_under_one_cut_name_are_excluded_together_or_refused(tmp_path):
+    scaffolds = ["chrUn_GL000195v1", "chrUn_GL000220v1"]
+    sites = [("chr1", 5), ("chr1", 5), (scaffolds[0], 50), (scaffolds[1], 9)]
+    for options in ({"window": 100, "exclude_chroms": scaffolds[0]}, {"regions": regions_of((scaffolds[0], 0, 100))}):
+        with pytest.raises(ValueError, match="'chrUn_GL00' may be those of several"):
+            _coverage(tmp_path, sites, **options)
+    for excluded in (scaffolds, "chrUn_GL00"):
+        assert _coverage(tmp_path, sites, window=100, exclude_chroms=excluded) == [2]

@@ -7,8 +7,10 @@ from typing import Self
 import numpy as np
 
 from methvar._checks import listing
-from methvar.genome.chromosomes import chrom_key
+from methvar.genome.chromosomes import chrom_key, chrom_name
 from methvar.io.counting.plan import FeatureSets, Windows
+
+_AMETHYST_WIDTH = 10  # a narrower field was sized by numpy, to fit its longest name
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,19 @@ class WholeNames:
 
     def restore(self, stored: np.ndarray, codes: np.ndarray, pos: np.ndarray, where: str) -> list[str]:
         """Return the `stored` names in full. Record ``i`` lies at ``pos[i]`` of ``stored[codes[i]]``."""
-        names = [name.decode() for name in stored]
+        names = [name.decode() if isinstance(name, bytes) else chrom_name(name) for name in stored]
         is_cut = np.array([stored.dtype.kind == "S" and len(name) == stored.dtype.itemsize for name in stored])
         if not is_cut.any():
             return names
-        # In a sorted file, positions start again where one chromosome follows another under the same cut name.
-        restarts = np.bincount(codes[1:][(codes[1:] == codes[:-1]) & (pos[1:] <= pos[:-1])], minlength=len(names)) > 0
-        is_sorted = not restarts[~is_cut].any()
-        shared = []
+        n_chroms, shared = 1 + _restarts(codes, pos, is_cut), []
         for at in np.flatnonzero(is_cut):
             if (cut := chrom_key(names[at])) in self.excluded:
                 continue
-            keys = [key for key in self.by_key if key.startswith(cut)]
+            is_whole = stored.dtype.itemsize < _AMETHYST_WIDTH and cut in self.by_key
+            keys = [cut] if is_whole else [key for key in self.by_key if key.startswith(cut)]
             kept = [key for key in keys or [cut] if key not in self.excluded]
-            if self._counts(kept) and (len(keys) > 1 or (is_sorted and restarts[at])):
+            hides_unnamed = self.counted is None and n_chroms[at] > max(len(keys), 1)
+            if hides_unnamed or (self._counts(kept) and max(len(keys), n_chroms[at]) > 1):
                 shared.append(names[at])
             elif keys:
                 names[at] = self.by_key[keys[0]]
@@ -52,9 +53,19 @@ class WholeNames:
             raise ValueError(
                 f"{where}: names are cut to {stored.dtype.itemsize} characters, so the calls under "
                 f"{listing(shared, 20)} may be those of several chromosomes. Leave these chromosomes out of `regions` "
-                "or `chrom_sizes`, or name them in `exclude_chroms`."
+                "or `chrom_sizes`, or give the cut names in `exclude_chroms`."
             )
         return names
 
     def _counts(self, keys: Collection[str]) -> bool:
         return any(self.counted is None or key in self.counted for key in keys)
+
+
+def _restarts(codes: np.ndarray, pos: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+    """Count how often positions start again under each name, as they do where one chromosome follows another."""
+    goes_on, steps = codes[1:] == codes[:-1], np.diff(pos)
+    falls, repeats = (np.bincount(codes[1:][goes_on & at], minlength=len(is_cut)) for at in (steps < 0, steps == 0))
+    # What also happens under whole names is no sign of another chromosome.
+    if falls[~is_cut].any():
+        return np.zeros_like(falls)
+    return falls if repeats[~is_cut].any() else falls + repeats

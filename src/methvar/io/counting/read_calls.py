@@ -63,7 +63,8 @@ def read_calls(
         Any other layout: a name for each column in order, as in ``["chrom", "pos", "_", "mc", "cov"]``, or a mapping
         from names to positions counted from 0. See :doc:`/formats`.
     zero_based
-        Whether positions count from 0. By default, as the format has it, and from 1 with `columns`.
+        Whether positions count from 0. By default, as the format has it, and from 1 with `columns`, unless these name
+        a ``start`` without an ``end``: then it must be given.
     context
         ``"CG"``, ``"CH"``, ``"CHG"``, ``"CHH"``, NOMe's ``"GpC"``, IUPAC letters such as ``"CA"``, ``"any"``, or a list
         of these.

@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from methvar.genome.chromosomes import check_shared_chroms, chrom_key
@@ -84,6 +84,7 @@ def test_bad_files_are_refused_by_name(content, message, tmp_path):
     names=st.lists(st.text("ab01=+-@#',;\" \té.", min_size=1).filter(lambda s: s == s.strip()), min_size=1, max_size=5),
     suffix=st.sampled_from([".csv", ".tsv", ".csv.gz"]),
 )
+@example(names=["0\t0"], suffix=".csv")
 def test_written_text_reads_back(names, suffix, tmp_path_factory):
     path = tmp_path_factory.mktemp("out") / f"table{suffix}"
     write_text(pd.DataFrame({"name": names, "group": "a", "count": 1}), path)

@@ -162,7 +162,11 @@ def _separator(lines: list[str], keys: set[str]) -> str:
         usual = _mode(widths[len(widths) // 2 :])
         return widths.count(usual) if usual else 0
 
-    if support("\t"):
+    def shows_names(separator: str) -> bool:
+        return any(name_key(field) in keys for line in lines if separator in line for field in split(line, separator))
+
+    # Tabs are seldom text, but they are where only another separator sets the header's names apart.
+    if support("\t") and (shows_names("\t") or not any(support(other) and shows_names(other) for other in ";,|")):
         return "\t"
     if re.match(r"\s*[^\s,;]+ +\d+ +\d+ ", lines[-1]):  # BED12 has commas inside its fields
         return " "

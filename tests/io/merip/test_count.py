@@ -230,10 +230,7 @@ def test_a_damaged_bam_is_refused(tmp_path, damage):
         count(path, ONE_PEAK)
 
 
-@pytest.mark.parametrize(
-    ("strands", "stated", "found"),
-    [("--", "forward", "reverse"), ("++", "reverse", "forward"), ("+-", "forward", "unstranded")],
-)
+@pytest.mark.parametrize(("strands", "stated", "found"), [("--", "forward", "reverse"), ("++", "reverse", "forward")])
 def test_contradicted_strandedness_is_refused(tmp_path, strands, stated, found):
     starts = np.arange(100) * 1000
     peaks = pd.DataFrame({"chrom": "chr1", "start": starts, "end": starts + 100, "strand": "+"})
@@ -288,3 +285,9 @@ def test_a_cigar_too_long_for_its_field(tmp_path):
     with pysam.AlignmentFile(tmp_path / "ip.bam", "wb", header=header) as bam:
         bam.write(pysam.AlignedSegment.fromstring(f"r\t0\tchr1\t1\t60\t{'1M1I' * 33_000}\t*\t0\t0\t*\t*", header))
     assert count(tmp_path / "ip.bam", ONE_PEAK).layers["mc"].item() == 1
+
+
+def test_a_strand_on_unstranded_reads_is_reported(tmp_path, caplog):
+    (tmp_path / "ip.bed").write_text("".join(f"chr1\t120\t150\t.\t0\t{strand}\n" for strand in "+-" * 50))
+    assert count(tmp_path / "ip.bed", ONE_PEAK.assign(strand="+"), strandedness="forward").layers["mc"].item() == 50
+    assert "looks unstranded" in caplog.text

@@ -9,8 +9,6 @@ from methvar.genome.intervals import Intervals
 
 _READS_PER_PEAK = 30
 _STRANDED_SHARE = 0.75
-_LEAST_STATED_SHARE = 0.6  # a poorly stranded library has more of its reads on one strand
-_STANDARD_ERRORS = 2.5  # chance goes so far in one file of a hundred
 
 
 class Segments(NamedTuple):
@@ -56,16 +54,16 @@ class PeakCounter:
         return np.bincount(hits[is_new], minlength=2 * len(self._strand)).reshape(-1, 2).T, size
 
     def sense_share(self, counts: np.ndarray) -> tuple[float, float]:
-        """Return the share of fragments on their peak's strand, and its standard error in an unstranded library.
+        """Return the share of fragments on their peak's strand, and its distance from a half in standard errors.
 
         Peaks that overlap one on the other strand are left out, and no deep peak can outvote the rest.
         """
         sense, antisense = counts[:, self._telling & counts.any(axis=0)]
         if not len(sense):
-            return np.nan, np.inf
+            return np.nan, 0.0
         weight = np.minimum(sense + antisense, _READS_PER_PEAK)
         share = float(np.average(sense / (sense + antisense), weights=weight))
-        return share, 0.5 / float(np.sqrt(weight.sum()))
+        return share, abs(2 * share - 1) * float(np.sqrt(weight.sum()))
 
     def select(self, counts: np.ndarray, strandedness: str) -> np.ndarray:
         """Keep the fragments that belong to each peak in this kind of library. Peaks without a strand take all."""
@@ -73,14 +71,8 @@ class PeakCounter:
         return np.where(self._strand == 0, both, {"forward": counts[0], "reverse": counts[1]}.get(strandedness, both))
 
 
-def infer_strandedness(share: float, error: float) -> str:
+def infer_strandedness(share: float, evidence: float) -> str:
     """Name the kind of library from the result of `PeakCounter.sense_share`."""
-    if abs(share - 0.5) >= max(_STANDARD_ERRORS * error, _STRANDED_SHARE - 0.5):
-        return "forward" if share > 0.5 else "reverse"
-    return "unstranded"
-
-
-def contradicts(stated: str, share: float, error: float) -> bool:
-    """Tell whether a stated strand would clearly discard half of the reads, or more."""
-    kept = {"forward": share, "reverse": 1 - share}.get(stated, 1.0)
-    return kept < _LEAST_STATED_SHARE - _STANDARD_ERRORS * error
+    if evidence < 2.5 or max(share, 1 - share) < _STRANDED_SHARE:
+        return "unstranded"
+    return "forward" if share > 0.5 else "reverse"

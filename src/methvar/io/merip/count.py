@@ -14,7 +14,7 @@ from methvar._docs import documented
 from methvar._logging import logger, progress, warn
 from methvar._parallel import ordered_map, takes_n_jobs
 from methvar._paths import StrPath, as_path
-from methvar.core.peaks.reads import PeakCounter, contradicts, infer_strandedness
+from methvar.core.peaks.reads import PeakCounter, infer_strandedness
 from methvar.genome.chromosomes import check_shared_chroms, chrom_key
 from methvar.genome.intervals import Axis
 from methvar.io.annotation.blocks import blocks_on, strand_signs
@@ -63,8 +63,8 @@ def count_merip(
         and ``end`` (0-based, half-open) and optionally ``strand``, ``block_sizes`` and ``block_starts``.
     strandedness
         Which reads count in a peak that has a strand. ``"forward"``: reads, or first mates, on the peak's own strand.
-        ``"reverse"``: those on the other, as in dUTP libraries. ``"auto"`` infers it for each file. A strand that
-        the reads contradict is refused.
+        ``"reverse"``: those on the other, as in dUTP libraries. ``"auto"`` infers it for each file. The opposite of
+        what the reads show is refused.
     min_mapq
         The lowest mapping quality of an alignment; the default leaves out reads that map to several places. Secondary
         and supplementary alignments never count. BED reads are not filtered.
@@ -158,13 +158,15 @@ def _count(axis: Axis, counter: PeakCounter, strandedness: str, min_mapq: int, p
     counts, size = counter.count(reads.segments(axis))
     if not size:
         raise ValueError(f"{path} has no aligned reads with a mapping quality of {min_mapq}. Check it and `min_mapq`.")
-    share, error = counter.sense_share(counts) if reads.has_strands else (np.nan, np.inf)
-    found = infer_strandedness(share, error)
-    if contradicts(strandedness, share, error):
+    share, evidence = counter.sense_share(counts) if reads.has_strands else (np.nan, 0.0)
+    found = infer_strandedness(share, evidence)
+    if {strandedness, found} == {"forward", "reverse"}:
         raise ValueError(
             f"`strandedness` is {strandedness!r}, but the reads of {path} are {found!r}: {share:.0%} lie on their "
             "peak's strand. Leave `strandedness` out, or check the peaks' strands."
         )
+    if strandedness in ("forward", "reverse") and found == "unstranded":
+        logger.warning("%s looks unstranded, so `strandedness=%r` leaves out many of its reads.", path, strandedness)
     used = found if strandedness == "auto" else strandedness
     return _Library(counter.select(counts, used), size, used, share, reads.chroms)
 

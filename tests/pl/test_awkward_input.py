@@ -87,7 +87,7 @@ def test_long_names_stay_apart():
 @pytest.mark.parametrize("plot", ["qc", "heatmap", "feature_rates", "rna_gene"])
 @pytest.mark.parametrize("groups", [["unlabelled"] * 79 + [None], ["rest"] * 80, [f"cell {n}" for n in range(80)]])
 def test_one_group_or_very_many(mdata, plot, groups):
-    met = mdata["met"][:, 1:].copy()
+    met = mdata["met"][:, list(range(1, 120))].copy()
     met.obs["group"] = groups
     options = {"feature_rates": {"feature": "Gene9"}, "rna_gene": {"gene": "Gene9", "rna": mdata["rna"]}}
     assert any(groups[0] in text for text in texts(getattr(mv.pl, plot)(met, groupby="group", **options.get(plot, {}))))
@@ -124,7 +124,7 @@ def test_a_key_that_names_no_such_result_is_refused(mdata, plot, key):
 
 
 def test_calls_are_not_drawn_beside_other_labels(mdata):
-    met = mdata["met"][:, 1:].copy()
+    met = mdata["met"][:, list(range(1, 120))].copy()
     met.obs[COLUMN] = met.obs[COLUMN].to_numpy()[::-1]
     for plot in (mv.pl.marker_heatmap, lambda adata: mv.pl.feature_rates(adata, "Gene9")):
         with pytest.raises(ValueError, match="have changed"):

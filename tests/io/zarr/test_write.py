@@ -347,6 +347,7 @@ def test_modalities_with_other_cells_stay_aligned(truth, out, axis):
     assert_counts(found["a"], truth)
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")  # as old releases of anndata write
 def test_workers_read_the_links(read, out, truth):
     distributed = pytest.importorskip("distributed")
     adata = read()

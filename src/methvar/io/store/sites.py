@@ -152,7 +152,10 @@ class SiteStore:
         obs = self.obs.reset_index(drop=True).to_json(orient="table", index=False, double_precision=15)
         content = {
             "options": self.options,
-            "cells": [cell._asdict() for cell in self.cells],
+            "cells": [
+                {"name": cell.name, "fingerprint": cell.fingerprint, "totals": cell.totals} for cell in self.cells
+            ],
+            "files": {cell.name: cell.files for cell in self.cells if cell.files},
             "obs": json.loads(obs),
             "parts": [part._asdict() for part in self.parts],
             "layouts": self.layouts,
@@ -191,7 +194,7 @@ def open_store(store: StrPath) -> SiteStore:
             raise FileNotFoundError(f"{path} does not exist. Make a site store with `methvar.io.import_calls`.")
         raise ValueError(f"{path} is not a site store. Make one from it with `methvar.io.import_calls`.")
     content = _read_manifest(path)
-    cells = [StoredCell(**cell) for cell in content["cells"]]
+    cells = [StoredCell(**cell, files=content.get("files", {}).get(cell["name"], ())) for cell in content["cells"]]
     parts = [Part(**part | {"runs": [Run(*run) for run in part["runs"]]}) for part in content["parts"]]
     for part in parts:
         if not (path / part.file).is_file():

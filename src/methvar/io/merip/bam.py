@@ -75,6 +75,7 @@ class BamReads:
         pysam = require("pysam", extra="bam")
         verbosity = pysam.set_verbosity(0)  # or it reports a missing index, which is not needed, as an error
         try:
+            # No `threads`: they save a fifth of the time, but can hang on a damaged file.
             with pysam.AlignmentFile(self._path, format_options=[_CRAM_FIELDS]) as file:
                 yield file
         except (OSError, ValueError) as error:

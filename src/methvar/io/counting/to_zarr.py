@@ -1,6 +1,7 @@
 """Count a source of cells into a zarr store, resumably."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -123,7 +124,9 @@ def _lists(var: pd.DataFrame, table: pd.DataFrame) -> bool:
 
 def _check_space(sample: Sequence[Path], n_cells: int, work: Path) -> None:
     size = np.mean([part.stat().st_size for part in sample]) * n_cells
-    written = sum(part.stat().st_size for part in work.glob("cells/*/[!.]*"))  # the rest is being written
+    # Hidden files are being written, and a cell that fails takes its folder along, which `walk` allows for.
+    finished = (Path(folder, name) for folder, _, names in os.walk(work / "cells") for name in names if name[0] != ".")
+    written = sum(part.stat().st_size for part in finished)
     needed, free = 2.5 * size - written, shutil.disk_usage(work).free  # the rows, and the store with a margin
     logger.info("The store will take about %.3g GB, and twice that while it is written.", size / 1e9)
     if needed > free:

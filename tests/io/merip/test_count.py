@@ -291,3 +291,17 @@ def test_a_strand_on_unstranded_reads_is_reported(tmp_path, caplog):
     (tmp_path / "ip.bed").write_text("".join(f"chr1\t120\t150\t.\t0\t{strand}\n" for strand in "+-" * 50))
     assert count(tmp_path / "ip.bed", ONE_PEAK.assign(strand="+"), strandedness="forward").layers["mc"].item() == 50
     assert "looks unstranded" in caplog.text
+
+
+def test_processes_give_the_same_counts_and_errors(tmp_path, monkeypatch):
+    rng = np.random.default_rng(3)
+    peaks, bams = random_peaks(rng, 0, 6000), [write_bam(tmp_path / f"{n}.bam", random_pairs(rng, 300)) for n in "ab"]
+    sheet = pd.DataFrame({"ip": bams[:1], "input": bams[1:]})
+    expected = mv.io.count_merip(sheet, peaks)
+    monkeypatch.setattr("methvar.io.merip.count._BYTES_PER_PROCESS", 1)
+    found = mv.io.count_merip(sheet, peaks, n_jobs=2)
+    for name in ("mc", "cov"):
+        np.testing.assert_array_equal(found.layers[name], expected.layers[name])
+    bams[1].write_bytes(bams[1].read_bytes()[:-100])
+    with pytest.raises(ValueError, match=r"b\.bam cannot be read"):
+        mv.io.count_merip(sheet, peaks, n_jobs=2)

@@ -1,5 +1,6 @@
 """Count MeRIP-seq reads in peaks."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -7,12 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from joblib import Parallel, delayed
 
 from methvar._checks import check_choice, check_integer, check_unused, listing
 from methvar._data import record
-from methvar._docs import documented
 from methvar._logging import logger, progress, warn
-from methvar._parallel import ordered_map, takes_n_jobs
+from methvar._parallel import ordered_map, takes_n_jobs, thread_count
 from methvar._paths import StrPath, as_path
 from methvar.core.peaks.reads import PeakCounter, infer_strandedness
 from methvar.genome.chromosomes import check_shared_chroms, chrom_key
@@ -27,17 +28,21 @@ from .bam import BamReads
 from .bed import BedReads
 from .table import merip_object, unique_labels
 
+_BYTES_PER_PROCESS = 2**26
+"""Alignments that take about as long to count as a process takes to start."""
+
 
 class _Library(NamedTuple):
     counts: np.ndarray
     size: int
     strandedness: str
     sense_share: float
+    found: str
+    """The strandedness that the reads show."""
     chroms: list[str]
 
 
 @takes_n_jobs
-@documented
 def count_merip(
     sheet: StrPath | pd.DataFrame,
     peaks: StrPath | pd.DataFrame,
@@ -68,7 +73,8 @@ def count_merip(
     min_mapq
         The lowest mapping quality of an alignment; the default leaves out reads that map to several places. Secondary
         and supplementary alignments never count. BED reads are not filtered.
-    {n_jobs}
+    n_jobs
+        The files to count at once. By default ``settings.n_jobs``, or else one per core.
 
     Returns
     -------
@@ -96,13 +102,11 @@ def count_merip(
     counter = PeakCounter(*blocks_on(axis, regions), strand_signs(regions))
 
     paths = list(dict.fromkeys(files["ip"] + files["input"]))
-    has_alignments = any(map(_is_alignment, paths))
-    if not has_alignments:
+    if not any(map(_is_alignment, paths)):
         check_unused(count_merip, "on BED files, which have no mapping quality", min_mapq=min_mapq)
-    # pysam takes Python's lock for every read, so threads would only hold each other up.
-    counted = (map if has_alignments else ordered_map)(partial(_count, axis, counter, strandedness, min_mapq), paths)
+    counted = _each_file(partial(_count, axis, counter, strandedness, min_mapq), paths)
     libraries = dict(zip(paths, progress(counted, "Counting reads", total=len(paths)), strict=True))
-    _report(libraries, axis, inferred=strandedness == "auto")
+    _report(libraries, axis, strandedness)
     described = {}
     for role, listed in files.items():
         described[f"{role}_file"] = list(map(str, listed))
@@ -150,6 +154,15 @@ def _is_alignment(path: Path) -> bool:
     return path.name.lower().endswith((".bam", ".sam", ".sam.gz", ".cram"))
 
 
+def _each_file(count: Callable[[Path], _Library], paths: list[Path]) -> Iterable[_Library]:
+    """Count files in parallel. pysam takes Python's lock for every read, so alignments need processes."""
+    sizes = [path.stat().st_size for path in paths if _is_alignment(path)]
+    if not sizes:
+        return ordered_map(count, paths)
+    n_processes = min(thread_count(), len(sizes), 1 + sum(sizes) // _BYTES_PER_PROCESS)
+    return Parallel(n_processes, return_as="generator")(map(delayed(count), paths))
+
+
 def _count(axis: Axis, counter: PeakCounter, strandedness: str, min_mapq: int, path: Path) -> _Library:
     reads = BamReads(path, min_mapq) if _is_alignment(path) else BedReads(path)
     check_shared_chroms(axis.names, reads.chroms, names=("the peaks", str(path)))
@@ -165,18 +178,18 @@ def _count(axis: Axis, counter: PeakCounter, strandedness: str, min_mapq: int, p
             f"`strandedness` is {strandedness!r}, but the reads of {path} are {found!r}: {share:.0%} lie on their "
             "peak's strand. Leave `strandedness` out, or check the peaks' strands."
         )
-    if strandedness in ("forward", "reverse") and found == "unstranded":
-        logger.warning("%s looks unstranded, so `strandedness=%r` leaves out many of its reads.", path, strandedness)
     used = found if strandedness == "auto" else strandedness
-    return _Library(counter.select(counts, used), size, used, share, reads.chroms)
+    return _Library(counter.select(counts, used), size, used, share, found, reads.chroms)
 
 
-def _report(libraries: dict[Path, _Library], axis: Axis, *, inferred: bool) -> None:
+def _report(libraries: dict[Path, _Library], axis: Axis, stated: str) -> None:
     for path, library in libraries.items():
         logger.info("%s: %s reads or pairs, counted as %s", path.name, f"{library.size:,}", library.strandedness)
+        if library.found == "unstranded" != library.strandedness:
+            logger.warning("%s looks unstranded, so `strandedness=%r` leaves out many of its reads.", path, stated)
     seen = {chrom_key(name) for library in libraries.values() for name in library.chroms}
     if unseen := [name for name in axis.names if chrom_key(name) not in seen]:
         warn(f"No file has the chromosomes {listing(unseen)}, so their peaks have no reads. Check the genome build.")
-    if inferred and len({library.strandedness for library in libraries.values()}) > 1:
+    if stated == "auto" and len({library.strandedness for library in libraries.values()}) > 1:
         kinds = listing((f"{path.name}: {library.strandedness}" for path, library in libraries.items()), 20)
         warn(f"The libraries seem to differ in strandedness ({kinds}). If they should not, set `strandedness`.")

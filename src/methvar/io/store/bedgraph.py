@@ -21,8 +21,8 @@ _MOST_GROUPS = 5000
 _TRACK_LINE = 'track type=bedGraph name="{}" viewLimits=0:1 autoScale=off\n'
 
 
-@documented
 @takes_n_jobs
+@documented
 def write_bedgraph(
     store: StrPath,
     folder: StrPath,

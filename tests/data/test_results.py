@@ -207,6 +207,7 @@ def test_lazy_tables_lose_outdated_columns_too(adata, tmp_path):
     assert "highly_variable" not in lazy.var.columns
 
 
-def test_merip_counts_are_not_fitted_as_cells():
+@pytest.mark.parametrize("tool", [mv.tl.fit, mv.tl.embed])
+def test_merip_counts_are_not_taken_for_cells(tool):
     with pytest.raises(ValueError, match="MeRIP-seq"):
-        mv.tl.fit(mv.datasets.simulate_peaks(n_peaks=50))
+        tool(mv.datasets.simulate_peaks(n_peaks=50))

@@ -14,6 +14,7 @@ from methvar._data import (
     Result,
     Seed,
     check_key,
+    check_not_merip,
     estimated_levels,
     inputs_of,
     modality,
@@ -110,6 +111,8 @@ def embed(
     if not parts:
         raise ValueError("`mod` is an empty list. Name the modalities to embed.")
     check_key(data if joint else parts[mod], "embed", key_added)
+    for part in parts.values():
+        check_not_merip(part, "tl.embed")
     if n_top is not None:
         check_integer("n_top", n_top)
     masks = mask_var if isinstance(mask_var, Mapping) else dict.fromkeys(parts, mask_var)

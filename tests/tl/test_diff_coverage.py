@@ -38,10 +38,8 @@ def test_one_site_per_entry_shows_the_mean_but_no_variability(n_cpgs, method):
     assert mv.get.diff_summary(adata)["trend_shift"].isna().all()
 
 
-def test_cortex_subtypes_differ_and_halves_of_one_do_not(data_dir):
-    folder = data_dir / "snmc_cortex_luo2017"
-    adata = mv.io.read_table(folder / "region_counts.tsv.gz", feature="region", cell="cell", mc="met", cov="total")
-    adata.obs["subtype"] = pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0)["subtype"]
+def test_cortex_subtypes_differ_and_halves_of_one_do_not(cortex):
+    adata = cortex
     mv.pp.filter(adata)
     mv.tl.fit(adata)
     mv.tl.hvf(adata)

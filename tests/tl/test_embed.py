@@ -4,7 +4,6 @@ import warnings
 import anndata as ad
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 from containers import FORMATS, LAYOUTS, as_mudata, from_counts, reloaded, with_layout
 from hypothesis import given
@@ -279,11 +278,9 @@ def test_separates_embryo_stages(data_dir):
     assert ari(scores, adata.obs["stage"]) == 1
 
 
-def test_neighbours_of_cortex_cells_share_their_subtype(data_dir):
-    folder = data_dir / "snmc_cortex_luo2017"
-    adata = mv.io.read_table(folder / "region_counts.tsv.gz", feature="region", cell="cell", mc="met", cov="total")
-    subtype = pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0)["subtype"][adata.obs_names]
+def test_neighbours_of_cortex_cells_share_their_subtype(cortex):
+    adata = cortex
     mv.pp.filter(adata)
     mv.tl.fit(adata)
     mv.tl.hvf(adata)
-    assert share_of_like_neighbours(embedded(adata), subtype, 10) >= 0.955
+    assert share_of_like_neighbours(embedded(adata), adata.obs["subtype"], 10) >= 0.955

@@ -37,9 +37,8 @@ def test_thinly_covered_batches_do_not_bias_gamma(n_batches):
     assert abs((adata.var["gamma"] - adata.var["true_gamma"]).mean()) < 0.015
 
 
-def test_halves_of_the_cortex_cells_agree_within_their_intervals(data_dir):
-    table = data_dir / "snmc_cortex_luo2017" / "region_counts.tsv.gz"
-    adata = mv.io.read_table(table, feature="region", cell="cell", mc="met", cov="total")
+def test_halves_of_the_cortex_cells_agree_within_their_intervals(cortex):
+    adata = cortex
     mv.pp.filter(adata)
     order = np.random.default_rng(0).permutation(adata.n_obs)
     first, second = (mv.tl.fit(adata[order[start::2]].copy(), copy=True).var for start in range(2))

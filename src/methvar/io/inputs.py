@@ -22,7 +22,7 @@ from methvar.io.calls.resume import PARTS, file_state, fingerprint
 from methvar.io.counting.plan import plan_features
 from methvar.io.counting.sources import open_calls
 from methvar.io.counting.to_memory import count_in_memory
-from methvar.io.foreign.amethyst import open_amethyst, with_whole_names
+from methvar.io.foreign.amethyst import open_amethyst
 from methvar.io.merip.count import read_pairs
 from methvar.io.store.methscan import PrepareFolder, is_prepare_folder
 from methvar.io.store.sites import MANIFEST, is_site_store, open_store
@@ -110,7 +110,6 @@ class CallInput:
     def __init__(self, kind: Kind, paths: Sequence[Path], **parsing: Any) -> None:
         self._given: Any = paths[0] if len(paths) == 1 else list(paths)
         self._parsing, reader = parsing, make_reader(**parsing)
-        self._kind = kind
         self.files: list[Path] = []
         if kind == "prepared":  # which can be counted only after `import_into`
             folder = PrepareFolder(paths[0], reader)
@@ -149,5 +148,4 @@ class CallInput:
 
     def count(self, work: Path) -> Any:
         """Count the calls in the chosen features, keeping each cell's counts in a work folder."""
-        source = with_whole_names(self._source, self._features) if self._kind == "amethyst" else self._source
-        return count_in_memory(source, self._features, work / "cells")
+        return count_in_memory(self._source, self._features, work / "cells")

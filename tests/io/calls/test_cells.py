@@ -4,6 +4,7 @@ import pytest
 
 import methvar as mv
 from methvar.io.calls.cells import lists_files, resolve_cells
+from methvar.io.calls.reader import make_reader
 
 
 @pytest.fixture(autouse=True)
@@ -206,3 +207,22 @@ def test_table_of_allcools(tmp_path, names):
     assert lists_files(table)
     adata = mv.io.read_calls(table, window=100, unit="reads")
     assert dict(zip(adata.obs_names, adata.layers["mc"][:, 0], strict=True)) == {n: at for at, n in enumerate(names)}
+
+
+@pytest.mark.parametrize("stray", ["chr1\t100\t200\t5\t.\n", "chrom\tstart\tn_cpgs\tscore\nchr1\t100\t9\t5\n"])
+def test_stated_columns_do_not_make_a_cell_of_a_stray_table(tmp_path, stray):
+    for name in "ab":
+        (tmp_path / f"{name}.tsv").write_text(f"chr\tpos\t{name}_N\t{name}_X\nchr1\t5\t2\t1\n")
+    (tmp_path / "empty.tsv").write_text("chr\tpos\tN\tX\n")
+    columns = ["chrom", "pos", "cov", "mc"]
+    assert len(resolve_cells(tmp_path, layout=make_reader(columns=columns).stated).cells) == 3
+    (tmp_path / "peaks.tsv").write_text(stray)
+    with pytest.raises(ValueError, match=r"several kinds.*peaks\.tsv"):
+        mv.io.read_calls(tmp_path, window=100, columns=columns)
+
+
+def test_a_sheet_is_decoded_once(tmp_path, caplog):
+    write(tmp_path / "a.cov", [("1", 5, 1, 0)])
+    (tmp_path / "sheet.csv").write_bytes("cell,path,donor,dose\nA,a.cov,Müller,1.50\n".encode("cp1252"))
+    assert resolve_cells(tmp_path / "sheet.csv").obs_text == {"dose": {"A": "1.50"}}
+    assert caplog.text.count("as cp1252") == 1

@@ -364,3 +364,30 @@ def test_a_file_may_hold_only_a_contig_that_the_genome_lacks(tmp_path, layout, s
     (other := tmp_path / "other.fa").write_text(">NC_1\nAACGAA\n")
     with pytest.raises(ValueError, match=r"No chromosome is shared.*other.fa"):
         mv.io.read_calls({"cell": paths}, **options | {"fasta": other})
+
+
+@pytest.mark.parametrize("separator", "\t, ")
+def test_a_header_in_a_comment_counts(tmp_path, separator):
+    (path := tmp_path / "a.txt").write_text("# chr pos N X\n" + "chr1 5 3 1\n".replace(" ", separator))
+    assert _by_base(path) == {(4, 1, 3)}
+    path.write_text("# chrom start end percent unmethylated methylated\n" + "chr1 5 5 25 1 3\n".replace(" ", separator))
+    with pytest.raises(ValueError, match="its header has 'unmethylated'"):
+        _by_base(path)
+
+
+@pytest.mark.parametrize(
+    ("cpgs", "others"),
+    [(["CGA", "ACGT", "TCGA", "TACGA"], ["CCG", "ACAT", "GTCCA"]), (["ACGT", "CCG"], ["TCAT", "ACCG"])],
+)
+def test_labels_of_several_lengths(tmp_path, cpgs, others):
+    rows = [f"chr1\t{at + 1}\t+\t{label}\t1\t2\t1\n" for at, label in enumerate(cpgs + others)]
+    (path := tmp_path / "a.allc.tsv").write_text("".join(rows))
+    assert _by_base(path) == {(at, 1, 2) for at in range(len(cpgs))}
+
+
+def test_a_few_reads_of_all_cytosines_do_not_pass_for_cpgs(tmp_path):
+    _, sites = _genome(tmp_path, 400)
+    with pytest.raises(ValueError, match="seems to mix contexts"):
+        _by_base(write_calls(tmp_path / "all", [Call("chr1", at, 0, 1) for at, *_ in sites]))
+    repeat = [Call("chr1", at, 0, 1) for at in range(0, 300, 3)]  # as in (CGG)n
+    assert len(_by_base(write_calls(tmp_path / "repeat", repeat))) == 100

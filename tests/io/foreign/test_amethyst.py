@@ -102,7 +102,6 @@ def test_names_that_are_not_cut(tmp_path, kind, name):
     assert _coverage(tmp_path, [(name, 5)], kind, regions=regions) == [1, 0]
 
 
-@pytest.mark.filterwarnings("ignore:`exclude_chroms` names")  # only one of them gives the calls its name
 def test_scaffolds_under_one_cut_name_are_excluded_together_or_refused(tmp_path):
     scaffolds = ["chrUn_GL000195v1", "chrUn_GL000220v1"]
     sites = [("chr1", 5), ("chr1", 5), (scaffolds[0], 50), (scaffolds[1], 9)]
@@ -111,3 +110,18 @@ def test_scaffolds_under_one_cut_name_are_excluded_together_or_refused(tmp_path)
             _coverage(tmp_path, sites, **options)
     for excluded in (scaffolds, "chrUn_GL00"):
         assert _coverage(tmp_path, sites, window=100, exclude_chroms=excluded) == [2]
+
+
+def test_a_cut_name_that_returns_is_several_scaffolds(tmp_path):
+    sites = [("scaffold_12", 5), ("chr1", 5), ("scaffold_13", 90)]
+    with pytest.raises(ValueError, match="'scaffold_1' may be those of several"):
+        _coverage(tmp_path, sites, window=100)
+    assert _coverage(tmp_path, [*sites, ("chr1", 9)], window=100) == [2, 2]  # whole names return too
+
+
+def test_windows_take_the_whole_name_that_regions_give(tmp_path):
+    name = "chrUn_GL000195v1"
+    path = write(tmp_path / "a.h5", {"CG/AA": [Call(name, 5, 1, 0)]})
+    mdata = mv.io.read_amethyst(path, window=100, regions=regions_of((name, 0, 50)))
+    for adata in mdata.mod.values():
+        assert (list(adata.var["chrom"]), adata.layers["cov"].tolist()) == ([name], [[1]])

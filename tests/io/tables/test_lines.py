@@ -196,12 +196,10 @@ def test_lone_quotes_in_short_rows_are_text(tmp_path):
         ("\nSox2,Pax6", True),
     ],
 )
-def test_a_note_may_have_as_many_commas_as_a_row(note, warns, n_rows, tmp_path, monkeypatch):
-    said = []
-    monkeypatch.setattr(lines, "_say_once", lambda *message: said.append(message))
+def test_a_note_may_have_as_many_commas_as_a_row(note, warns, n_rows, tmp_path, caplog):
     text = "cell,path,note\n" + f'a,c1.cov,"{note}"\n' * n_rows
     assert rows(saved(tmp_path, text)) == [["cell", "path", "note"], *[["a", "c1.cov", note.strip()]] * n_rows]
-    assert bool(said) == warns
+    assert ("takes in the lines below" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("last", ['c2,7,x,5"', 'c2,7,,5"'])
@@ -222,3 +220,11 @@ def test_a_workbooks_table_may_start_in_any_column(tmp_path):
 def test_a_sheets_column_may_be_named_by_a_number(n_rows, tmp_path):
     path = saved(tmp_path, "cell,path,2023\n" + "a,c1.cov,3\n" * n_rows)
     assert open_table(path, names=["path"], header_optional=True).columns == ["cell", "path", "2023"]
+
+
+def test_a_title_may_stand_left_of_a_workbooks_table(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Plate 3"], [], [None, "cell", "n"], [None, "c1", 3], [None, "c2", None]]:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert rows(tmp_path / "t.xlsx") == [["cell", "n"], ["c1", "3"], ["c2", ""]]

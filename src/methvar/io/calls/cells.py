@@ -16,13 +16,25 @@ from methvar._checks import check_unused, listing
 from methvar._logging import logger
 from methvar._paths import StrPath, as_path
 from methvar.genome.contexts import context_pattern, overlap
+from methvar.io.tables.columns import safe_names
 from methvar.io.tables.headers import HEADERS, find_column, name_key
+from methvar.io.tables.layout import MISSING
 from methvar.io.tables.sheet import check_files, read_sheet
 from methvar.io.tables.text import Table, open_table
 
 from .candidates import Stated, recognise
-from .head import NotCalls
-from .names import OWN_SUFFIXES, SUFFIXES, FileName, bare_name, cell_names, read_names, split_name, stated_context
+from .head import NotCalls, read_head
+from .names import (
+    OWN_SUFFIXES,
+    SUFFIXES,
+    FileName,
+    bare_name,
+    cell_names,
+    extension,
+    read_names,
+    split_name,
+    stated_context,
+)
 from .repeats import repeat_error
 
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath | Iterable[StrPath]] | pd.DataFrame
@@ -53,17 +65,24 @@ class Cell(NamedTuple):
     files: tuple[CallFile, ...]
 
 
-def resolve_cells(
-    files: Files, *, file_context: str | None = None, layout: Stated | None = None
-) -> tuple[list[Cell], pd.DataFrame]:
-    """Return the cells, in order, and their ``obs``. Missing files and cells listed twice are refused."""
+class Listed(NamedTuple):
+    """The cells of a call, in order, and their annotations."""
+
+    cells: list[Cell]
+    obs: pd.DataFrame
+    obs_text: dict[str, dict[str, str]]
+    """The text that numbers and booleans had in a sheet on disk, by column and cell."""
+
+
+def resolve_cells(files: Files, *, file_context: str | None = None, layout: Stated | None = None) -> Listed:
+    """Find the cells. Missing files and cells listed twice are refused."""
     if isinstance(files, Mapping):
         rows = pd.DataFrame({"cell": list(files), "path": list(map(_as_list, files.values()))}).explode("path")
         return _sheet_cells(rows, file_context, is_mapping=True)
-    if isinstance(files, str | os.PathLike):
-        files = as_path(files)
-    if isinstance(files, pd.DataFrame) or (isinstance(files, Path) and _is_sheet(files, layout)):
+    if isinstance(files, pd.DataFrame):
         return _sheet_cells(files, file_context)
+    if isinstance(files, str | os.PathLike) and (sheet := _lone_sheet(as_path(files), layout)):
+        return _sheet_cells(sheet, file_context)
     paths = [path for item in _as_list(files) for path in _expand(as_path(item), layout)]
     if not paths:
         raise ValueError("`files` is empty. Give paths, a folder, a glob or a sample sheet.")
@@ -71,7 +90,7 @@ def resolve_cells(
     named = read_names(_absolute(paths), cells=None, one_context=bool(file_context))
     found = [_with_context(file, file_context) for file in named]
     cells = _grouped(cell_names(found), found, stated=False)
-    return cells, pd.DataFrame(index=pd.Index([cell.name for cell in cells]))
+    return Listed(cells, pd.DataFrame(index=pd.Index([cell.name for cell in cells])), {})
 
 
 def file_names(paths: list[Path]) -> list[str]:
@@ -86,18 +105,14 @@ def natural_key(text: object) -> list[tuple[str, int]]:
 
 def lists_files(path: Path) -> bool:
     """Tell a sample sheet from other tables."""
-    return _as_sheet(path).find(*_FILE_HEADERS) is not None or _is_allc_table(path)
+    return _open_sheet(path).find(*_FILE_HEADERS) is not None
 
 
 def _as_list(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
     return list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
 
 
-def _sheet_cells(
-    files: Path | pd.DataFrame, file_context: str | None, *, is_mapping: bool = False
-) -> tuple[list[Cell], pd.DataFrame]:
-    if isinstance(files, Path) and _is_allc_table(files):
-        files = _allc_table(files)
+def _sheet_cells(files: Table | pd.DataFrame, file_context: str | None, *, is_mapping: bool = False) -> Listed:
     sheet = read_sheet(files, files=HEADERS["call files"], names=HEADERS["cells"]["name"])
     rows, stated = sheet.obs, [None] * len(sheet.obs)
     if column := find_column(rows.columns, ["context"], source=sheet.source):
@@ -117,13 +132,22 @@ def _sheet_cells(
     obs = _cell_annotations(rows.set_axis(names), cells, sheet.source)
     if not is_mapping and obs.columns.equals(rows.columns):  # no column tells a cell's files apart
         _warn_of_namesakes(cells, sheet.source)
-    return cells, obs
+    return Listed(cells, obs, _as_written(files, names, obs) if isinstance(files, Table) else {})
 
 
-def _names_cells(sheet: Path | pd.DataFrame) -> bool:
+def _as_written(sheet: Table, names: list[str], obs: pd.DataFrame) -> dict[str, dict[str, str]]:
+    typed = obs.select_dtypes(["number", "bool"])
+    if typed.empty:
+        return {}
+    text = sheet.read(dict.fromkeys(sheet.columns, "optional")).astype(object)
+    text.columns = safe_names(sheet.columns)
+    by_cell = text.mask(text.isin(MISSING)).groupby(pd.Index(names)).first()
+    return {name: by_cell[name].dropna().to_dict() for name in typed if name in by_cell}
+
+
+def _names_cells(sheet: Table | pd.DataFrame) -> bool:
     """Tell whether a sheet's names are surely of cells. A sample has many cells, and barcodes recur."""
-    table = _as_sheet(sheet) if isinstance(sheet, Path) else sheet.rename(columns=str)
-    column = find_column(list(table.columns), HEADERS["cells"]["name"], source="the sample sheet")
+    column = find_column(list(map(str, sheet.columns)), HEADERS["cells"]["name"], source="the sample sheet")
     if column is None and isinstance(sheet, pd.DataFrame) and pd.api.types.is_string_dtype(sheet.index):
         column = str(sheet.index.name)
     return name_key(column or "") in ("cell", "cellid", "cellname")
@@ -170,35 +194,28 @@ def _cell_annotations(rows: pd.DataFrame, cells: list[Cell], source: str) -> pd.
     return rows.drop(columns=varying).groupby(level=0, sort=False).first()
 
 
-def _is_allc_table(path: Path) -> bool:
-    """Tell ALLCools' table of cells, which has a name and a file in each row, and no header."""
-    table = _as_sheet(path)
-    if table.has_header or len(table.columns) != 2:
-        return False
-    return all(_LISTED.search(file or "") for file in table.head(1).to_series(1))
+def _open_sheet(path: Path) -> Table:
+    """Open a table, and name the columns of ALLCools' table of cells, which has no header."""
+    table = open_table(path, names=[*_FILE_HEADERS, *HEADERS["cells"]["name"]], header_optional=True)
+    if table.has_header or len(table.columns) != 2 or not _LISTED.search(table.head(1).item(0, 1) or ""):
+        return table
+    names = dict(zip(table.columns, ["cell", "path"], strict=True))
+    return replace(table, columns=list(names.values()), rows=table.rows.rename(names))
 
 
-def _allc_table(path: Path) -> pd.DataFrame:
-    table = _as_sheet(path)
-    rows = table.read(dict.fromkeys(table.columns, "text")).set_axis(["cell", "path"], axis=1)
-    return rows.assign(path=[path.parent / as_path(file) for file in rows["path"]])
-
-
-def _as_sheet(path: Path) -> Table:
-    return open_table(path, names=_FILE_HEADERS, header_optional=True)
-
-
-def _is_sheet(path: Path, layout: Stated | None) -> bool:
-    """Tell a sample sheet from calls. A table of cells that lists no files is refused."""
+def _lone_sheet(path: Path, layout: Stated | None) -> Table | None:
+    """Open a file if it is a sample sheet, and not calls. A table of cells that lists no files is refused."""
     if not path.is_file() or re.search(rf"(?i)\.({OWN_SUFFIXES}|bedgraph|bed)\b", path.name):
-        return False
-    if _has_calls(path, if_empty=True):
-        return False
-    if lists_files(path):
-        return True
-    if not (layout and layout.columns) and (table := _as_sheet(path)).find("cell", "cell_id", "sample"):
-        table.require("path", "file", remedy="A sample sheet needs one that lists each cell's file.")
-    return False
+        return None
+    try:
+        if (table := _open_sheet(path)).find(*_FILE_HEADERS):
+            return table
+        if table.find("cell", "cell_id", "sample"):
+            table.require("path", "file", remedy="A sample sheet needs one that lists each cell's file.")
+    except ValueError:
+        if not _has_calls(path, layout, if_empty=True):
+            raise
+    return None
 
 
 def _expand(path: Path, layout: Stated | None) -> list[Path]:
@@ -228,16 +245,26 @@ def _call_files(folder: Path, pattern: str, layout: Stated | None) -> list[Path]
             found += [path for path in group if not _ASIDE.match(path.name) or _has_calls(path, layout)]
         else:
             others += [path.name for path in group]
-    # Stated columns fit almost any table, so the content does not tell calls from a file of peaks.
-    kinds = {Path(re.sub(r"\.b?gz$", "", path.name.lower())).suffix: path.name for path in found}
-    if layout and layout.columns and len(kinds) > 1:
+    # Stated columns fit almost any table, so only likeness to the others tells calls from a file of peaks.
+    kinds = {_kind(path): path.name for path in found if layout and layout.columns}
+    kinds.pop(None, None)
+    if len(kinds) > 1:
         raise ValueError(
             f"The folder {folder} has files of several kinds that fit `columns`, such as {listing(kinds.values())}. "
-            "Pick the calls with a pattern such as 'folder/*.tsv', or list them."
+            "Pick the calls with a pattern such as 'folder/cell*.tsv', or list them."
         )
     if others:
         logger.warning("Left out files that hold no calls with counts: %s.", listing(sorted(others)))
     return found
+
+
+def _kind(path: Path) -> tuple[object, ...] | None:
+    """Return what the tables of one tool share: the extension, the number of columns, and any header but for the cell."""
+    if (head := read_head(path)) is None:
+        return None
+    cell = re.escape(split_name(path.name)[0].lower())
+    header = [re.sub(rf"^{cell}[._]|[._]{cell}$", "", name) for name in head.header]
+    return extension(path), len(head.values), *header
 
 
 def _has_calls(path: Path, layout: Stated | None = None, *, if_empty: bool = False) -> bool:

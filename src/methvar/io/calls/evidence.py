@@ -15,6 +15,7 @@ from methvar.genome.chromosomes import check_shared_chroms
 from .candidates import OpenLayouts
 from .formats import Format, possible_formats
 from .head import Head, read_head
+from .names import extension
 from .parsed import ParsedFile
 from .rows import Misfit, n_fitting
 
@@ -78,7 +79,7 @@ def _choose(head: Head, results: dict[Format, ParsedFile], siblings: Sequence[st
         return fitting[0]
     # Only a file of the same kind, whose own rows or name rule the rivals out, says anything about this one.
     rivals = set(map(_meaning, fitting))
-    alike = [path for path in map(Path, siblings) if _suffix(path) == _suffix(head.path)]
+    alike = [path for path in map(Path, siblings) if extension(path) == extension(head.path)]
     verdicts = [_verdict(path, path.stat().st_mtime_ns) for path in alike]
     proven = {verdict.proven for verdict in verdicts if verdict and rivals <= verdict.possible}
     if (backed := [layout for layout in fitting if _meaning(layout) in proven]) and agree(backed):
@@ -110,10 +111,6 @@ def _verdict(path: Path, _changed: int) -> _Verdict | None:
             if len(meanings) == 1:
                 return _Verdict(meanings.pop(), set(map(_meaning, layouts)))
     return None
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _is_wide(head: Head, layout: Format) -> bool:

@@ -1,21 +1,22 @@
 """The first rows of a file of calls, split into fields."""
 
 import re
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from math import isfinite
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from methvar.io.tables.headers import HEADERS, ROW_NAMES
 from methvar.io.tables.layout import NUMBER, REMARK, Layout, find_layout, split
-from methvar.io.tables.lines import first_lines, reading
+from methvar.io.tables.lines import first_lines, reading, top_lines
 
 _HEAD_ROWS = 30
 NAMED_BY_HEADER = ("scnmt", "dss", "methylkit")
 """The formats whose header names their columns."""
-_NAMES = [name for kind in NAMED_BY_HEADER for names in HEADERS[kind].values() for name in names]
+_NAMES = [name for kind in (*NAMED_BY_HEADER, "regions") for names in HEADERS[kind].values() for name in names]
 _BEDMETHYL_TABS = 9  # older versions of modkit put spaces between the later columns
 
 
@@ -23,7 +24,8 @@ class NotCalls(ValueError):
     """The file is readable text, but holds no calls with counts."""
 
 
-class Head(NamedTuple):
+@dataclass(frozen=True)
+class Head:
     """Where a file's rows are, and the first of them."""
 
     path: Path
@@ -40,15 +42,18 @@ class Head(NamedTuple):
     track: str
     """The track line, if any."""
     rows: list[list[str]]
-    values: np.ndarray
-    """The fields as columns x rows of numbers, with NaN for anything else."""
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The fields as columns x rows of numbers, with NaN for anything else."""
+        return np.array([list(map(_number, column)) for column in zip_longest(*self.rows, fillvalue="")])
 
 
 def read_head(path: Path, n_rows: int = _HEAD_ROWS) -> Head | None:
     """Return the start of a file, or None if it has no rows."""
     with reading(path):
         lines, source = first_lines(path, n_rows)
-    if (layout := find_layout(lines, _NAMES, header_optional=True)) is None:
+    if (layout := find_layout(top_lines(lines, _HEAD_ROWS), _NAMES, header_optional=True)) is None:
         return None
     body = [line for line in lines[layout.skip :] if not REMARK.match(line)]
     if not any(_n_numbers(line, layout.separator) >= 2 for line in body):
@@ -68,8 +73,7 @@ def read_head(path: Path, n_rows: int = _HEAD_ROWS) -> Head | None:
     if numbered:
         rows, header = [row[1:] for row in rows], header[1:]
     track = next((line for line in lines[: layout.skip] if line.lower().startswith("track")), "")
-    values = np.array([list(map(_number, column)) for column in zip_longest(*rows, fillvalue="")])
-    return Head(path, source, separator, layout.skip, '"' in body[0], numbered, header, track, rows, values)
+    return Head(path, source, separator, layout.skip, '"' in body[0], numbered, header, track, rows)
 
 
 def _number(field: str) -> float:

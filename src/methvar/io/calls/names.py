@@ -1,18 +1,18 @@
 """What the names of files of calls say: the cell, the part of it that a file holds, and the context."""
 
-import gzip
 import re
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
-from typing import NamedTuple
 
 from methvar.genome.chromosomes import chrom_key
 from methvar.genome.contexts import context_name, context_pattern, overlap
+
+from .head import read_head
 
 OWN_SUFFIXES = "cov|allc|cgmap|bedmethyl|methylkit"
 SUFFIXES = f"{OWN_SUFFIXES}|bedgraph|bed|tsv|txt|csv|tab|gz|bgz"
@@ -30,6 +30,7 @@ _SHORT_CONTEXT = re.compile(rf"(?i)[._-]({_SHORT_WORDS})(?=\.|$)")
 _ANY_CONTEXT = re.compile(rf"(?i)(?:^|[._-])({_LONG_WORDS}|m?(?:{_SHORT_WORDS}))(?:_context)?(?=[._-]|$)")
 _FOLDER = re.compile(r"(?i:(cpg|gpc|chg|chh)(_level|_calls)?)|(CG|CH|CX|acc)|met")
 _MEANING = {"NON_CPG": "CH", "CX": "any", "HCG": "CG", "WCG": "CG", "ACC": "GpC"}
+_UNLABELLED = re.compile(r"(?i)\.(cov|bedgraph|methylkit)\b")
 _ROW_LABEL = re.compile(r"CG|C[ACGTH]{2}|[ACGT]C[ACGT]{2}")
 
 # What trimming, mapping and sorting leave in a stem. Other words may name a cell, as a barcode does.
@@ -40,12 +41,7 @@ _PROCESSING = re.compile(
 _MARKS = re.compile(r"(?:_val_([12]))?(?:_(?:unmapped|ambiguous)_reads_([12]))?$")
 _MATE = re.compile(r"(.+)[._]R?([12])(?:_001)?")
 _LANE = re.compile(r"(?:(_S\d+)_L00[1-8](?:_R[12*])?|_L00[1-8]_R[12*])(?:_001)?$")
-_HEAD_BYTES = 4096  # over a hundred rows
-
-
-class _FirstRows(NamedTuple):
-    chrom_keys: set[str]
-    context_patterns: set[int]
+_FIRST_ROWS = 128  # among so many cytosines, one is a CpG
 
 
 @dataclass(frozen=True)
@@ -71,16 +67,12 @@ class FileName:
         return tuple(part for part in self.path.parts[1:-1] if not _FOLDER.fullmatch(part))
 
     @cached_property
-    def head(self) -> _FirstRows:
-        """What the first rows show. A damaged file shows nothing: the reader reports it."""
-        try:
-            with (gzip.open if self.path.suffix in (".gz", ".bgz") else open)(self.path, "rb") as file:
-                lines = (file.read(_HEAD_BYTES) + file.readline()).decode(errors="replace").splitlines()
-        except (OSError, EOFError, zlib.error):
-            lines = []
-        rows = [row for row in map(str.split, lines) if any(map(str.isdigit, row[1:3]))]
-        labels = filter(_ROW_LABEL.fullmatch, {field for row in rows for field in row[2:]})
-        return _FirstRows(set(map(chrom_key, {row[0] for row in rows})), set(map(context_pattern, labels)))
+    def rows(self) -> list[list[str]]:
+        """The first rows."""
+        with suppress(ValueError):  # a bad file is reported when its turn comes
+            if head := read_head(self.path, _FIRST_ROWS):
+                return head.rows
+        return []
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -88,6 +80,11 @@ def split_name(name: str) -> tuple[str, str]:
     ending = _ENDING.search(name)
     stem = name[: ending.start()] if ending and ending.start() else name
     return _BEGINNING.sub("", stem) or stem, name[len(stem) :]
+
+
+def extension(path: Path) -> str:
+    """Return a file's extension in lower case, before any of compression."""
+    return Path(re.sub(r"\.b?gz$", "", path.name.lower())).suffix
 
 
 def stated_context(word: str) -> str:
@@ -131,9 +128,10 @@ def _renamed(name: FileName, stem: str, context: str | None) -> FileName:
 
 def _contradicts(name: FileName, context: str | None) -> bool:
     """Tell whether a file's first rows are labelled with another context. Labels do not show GpC."""
-    if context in (None, "any", "GpC"):
+    if context in (None, "any", "GpC") or _UNLABELLED.search(name.path.name):
         return False
-    return not all(overlap(found, context_pattern(str(context))) for found in name.head.context_patterns)
+    labels = filter(_ROW_LABEL.fullmatch, {field for row in name.rows for field in row[2:]})
+    return not all(overlap(context_pattern(label), context_pattern(str(context))) for label in labels)
 
 
 def _unless_contradicted(name: FileName) -> FileName:
@@ -207,7 +205,7 @@ def _chromosome_splits(name: FileName) -> list[tuple[str, str]]:
 
 def _own_split(name: FileName) -> tuple[str, str] | None:
     """Return the split whose chromosome is that of all the file's first rows."""
-    held = name.head.chrom_keys
+    held = set(map(chrom_key, {row[0] for row in name.rows}))
     return next((split for split in _chromosome_splits(name) if held == {chrom_key(split[1])}), None)
 
 
@@ -218,7 +216,7 @@ def _split_cells(names: list[FileName]) -> set[tuple[str, ...]]:
     for name in names:
         if not (splits := _chromosome_splits(name)):
             continue
-        if not name.head.chrom_keys:
+        if not name.rows:
             with_empty.update((*name.folders, cell) for cell, _ in splits)
         elif own := _own_split(name):
             chroms[*name.folders, own[0]].add(own[1])
@@ -235,7 +233,7 @@ def _joined_chromosomes(names: list[FileName]) -> list[FileName]:
 
     def joined(name: FileName) -> FileName:
         for cell, chrom in _chromosome_splits(name):
-            if (*name.folders, cell) in split_cells and (not name.head.chrom_keys or _own_split(name) == (cell, chrom)):
+            if (*name.folders, cell) in split_cells and (not name.rows or _own_split(name) == (cell, chrom)):
                 cell = split_name(cell)[0]  # Bismark's extractor puts the chromosome after a whole file name
                 return replace(name, cell=cell, reads=cell, chrom=chrom)
         return name

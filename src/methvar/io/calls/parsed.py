@@ -248,4 +248,4 @@ def _factorised(column: pl.Series) -> tuple[list[str], np.ndarray]:
 
 
 def _values(column: pl.Series) -> list[str]:
-    return column.dtype.categories.to_series().str.strip_chars().to_list()  # type: ignore[attr-defined]
+    return [value.strip() for value in column.dtype.categories.to_series()]  # type: ignore[attr-defined]

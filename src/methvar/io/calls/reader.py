@@ -27,6 +27,16 @@ _QC_CONTEXTS = ("CG", "CH", "CCC")
 _MOST_SIBLINGS = 200  # they travel to a worker with every cell
 
 
+class CutNames(NamedTuple):
+    """The chromosomes whose names fill a field of fixed width."""
+
+    source: str
+    n_chroms: dict[str, int]
+    """The least number of chromosomes under each name."""
+    may_be_whole: bool
+    """Whether the field may have been sized to fit the longest name."""
+
+
 class CellSites(NamedTuple):
     """What one cell's files hold."""
 
@@ -36,6 +46,7 @@ class CellSites(NamedTuple):
     """Columns of ``obs``: ``n_sites_<context>``, ``mc_<context>`` and ``cov_<context>``, in the reader's unit."""
     layouts: Sequence[str] = ()
     """How the files were read."""
+    cut: CutNames | None = None
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,8 @@ def one_modification(rows: pl.DataFrame, modification: str, path: Path) -> pl.Da
             f"{path} has no calls of the modification {listing(missing)}. "
             f"Set `modification` to one of {listing(sorted(set(found.values())))}."
         )
-    rows = rows.filter(pl.col("code").is_in([label for label, code in found.items() if code in wanted]))
+    if others := [label for label, code in found.items() if code not in wanted]:
+        rows = rows.filter(~pl.col("code").is_in(others))
     if len(wanted) == 1:
         return rows
     motif = pl.col("code").cast(pl.String).str.extract("(,.*)").alias("motif")

@@ -28,6 +28,7 @@ from methvar.io.commit import READ_FROM
 from methvar.io.tables.columns import beside
 from methvar.io.tables.matrix import count_data, csr_from_rows, is_dense
 
+from .cut_names import renamed, whole_keys
 from .plan import MOST_WINDOWS, FeatureSets, Plan, Windows, check_window_count, window_table
 from .sources import CellSource
 
@@ -39,7 +40,8 @@ _TRIAL_CELLS = 50  # regions that miss this many cells with calls will miss the 
 
 def count_row(plan: Plan, unit: Unit, found: CellSites) -> bytes:
     """Count a cell, and pack two arrays for each modality, or piece: its counts, and which windows they are in."""
-    counted = [plan.keep(sites).in_unit(unit) for sites in found.sites.values()]
+    matches = whole_keys(found, plan)
+    counted = [plan.keep(renamed(sites, matches)).in_unit(unit) for sites in found.sites.values()]
     pieces, arrays = [], []
     for name, sites in product(plan.sets, counted):
         segments = plan.count(name, sites)
@@ -53,7 +55,8 @@ def count_row(plan: Plan, unit: Unit, found: CellSites) -> bytes:
         lengths = {chrom: segment.counts.shape[1] for chrom, segment in segments.items()}
         pieces.append({"lengths": lengths, "largest": largest, "filled": [int(np.count_nonzero(c)) for c in counts]})
     chroms = list(dict.fromkeys(chrom for sites in found.sites.values() for chrom in sites.chroms))
-    return pack({"totals": found.totals, "layouts": found.layouts, "chroms": chroms, "pieces": pieces}, arrays)
+    notes = {"totals": found.totals, "layouts": found.layouts, "chroms": chroms, "cut": matches, "pieces": pieces}
+    return pack(notes, arrays)
 
 
 def _numbers(row: Packed, piece: int) -> Iterator[tuple[str, slice, np.ndarray]]:
@@ -126,6 +129,7 @@ class Survey:
         self._regions = {name: found for name, found in plan.sets.items() if isinstance(found, Regions)}
         self._strangers: dict[str, list[Cell]] = {name: [] for name in self._regions}
         self._with_calls: list[Cell] = []
+        self._spellings = plan.excluded | {chrom_key(name): name for name in self.features.chroms}
 
     def add(self, row: Packed) -> None:
         """Take in the next cell's row."""
@@ -134,7 +138,10 @@ class Survey:
             self._totals[name][self.seen] = total
         self.seen += 1
         self.layouts.update(header["layouts"])
-        keys = {chrom_key(name): name for name in header["chroms"]}
+        cut = header.get("cut", {})
+        keys = {chrom_key(name): name for name in header["chroms"] if not cut.get(name)}
+        for name, matches in cut.items():
+            keys |= {key: self._spellings.get(key, name + key.removeprefix(chrom_key(name))) for key in matches}
         self.chroms = keys | self.chroms
         for at, ((name, _), piece) in enumerate(zip(self._pairs, header["pieces"], strict=True)):
             self._largest[at] = max(self._largest[at], piece["largest"])
@@ -240,8 +247,9 @@ class Survey:
 
 def _union(known: np.ndarray, more: np.ndarray) -> np.ndarray:
     """Join sorted, distinct numbers without sorting them again, as `np.union1d` would for every cell."""
-    new = more[np.isin(more, known, assume_unique=True, invert=True)]
-    return np.insert(known, np.searchsorted(known, new), new) if len(new) else known
+    places = np.searchsorted(known, more)
+    is_new = known.take(places, mode="clip") != more
+    return np.insert(known, places[is_new], more[is_new]) if is_new.any() else known
 
 
 def _paths(cells: Sequence[Cell]) -> list[str]:

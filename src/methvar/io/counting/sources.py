@@ -71,7 +71,7 @@ def open_calls(files: Files, reader: Reader, file_context: str | None = None) ->
         path = as_path(files)
         if is_site_store(path) or (is_vacant(path) and unfinished(path.resolve()).exists()):
             return _stored_calls(open_store(path), reader, params)
-    cells, obs = resolve_cells(files, file_context=file_context, layout=reader.stated)
+    cells, obs, _ = resolve_cells(files, file_context=file_context, layout=reader.stated)
     reader.check(cells)
     return CellSource(cells, obs, reader.contexts, reader.unit, reader.among(cells), repr(reader), params)
 

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,18 +15,18 @@ from methvar._checks import listing
 from methvar._data import Data
 from methvar._parallel import takes_n_jobs
 from methvar._paths import StrPath, as_path
+from methvar.genome.chromosomes import chrom_name
 from methvar.genome.sites import POSITION_BITS, Sites, Unit, run_starts
 from methvar.io.calls.cells import CallFile, Cell, file_names, natural_key
-from methvar.io.calls.reader import CellSites, Reader, make_reader, site_totals
-from methvar.io.counting.plan import FeatureSets, RegionSet, RegionSets, plan_features
+from methvar.io.calls.reader import CellSites, CutNames, Reader, make_reader, site_totals
+from methvar.io.counting.plan import RegionSet, RegionSets, plan_features
 from methvar.io.counting.sources import CellSource
 from methvar.io.counting.to_memory import count_in_memory
 from methvar.io.counting.to_zarr import count_to_zarr
 from methvar.io.tables.sheet import check_files
 
-from .cut_names import WholeNames
-
 _FRACTION_ROUNDING = 0.006  # of two decimals
+_NAME_WIDTH = 10  # a narrower field was sized by numpy, to fit its longest name
 
 
 @takes_n_jobs
@@ -79,7 +78,6 @@ def read_amethyst(
     features = plan_features(
         regions, window, step, chrom_sizes=chrom_sizes, blacklist=blacklist, exclude_chroms=exclude_chroms
     )
-    source = with_whole_names(source, features)
     return count_in_memory(source, features) if out is None else count_to_zarr(source, features, out)
 
 
@@ -100,13 +98,8 @@ def open_amethyst(files: StrPath | Sequence[StrPath], reader: Reader) -> CellSou
     obs = pd.DataFrame(
         {"barcode": [cell.name for cell in cells], "file": pd.Categorical([str(f[0]) for f in found])}, names
     )
-    read = partial(_read, contexts, unit, WholeNames({}, None, ()))
+    read = partial(_read, contexts, unit)
     return CellSource(cells, obs, contexts, unit, read, "amethyst", {"unit": unit}, "read_amethyst")
-
-
-def with_whole_names(source: CellSource, features: FeatureSets) -> CellSource:
-    """Let the chromosomes of `features` complete the names that the files have cut short."""
-    return replace(source, read=partial(_read, source.contexts, source.unit, WholeNames.of(features)))
 
 
 @contextmanager
@@ -133,17 +126,21 @@ def _barcodes(path: Path, contexts: Sequence[str]) -> list[str]:
         return sorted({barcode for group in groups for barcode in group}, key=lambda name: (natural_key(name), name))
 
 
-def _read(contexts: Sequence[str], unit: Unit, whole: WholeNames, cell: Cell) -> CellSites:
-    sites, totals = {}, dict[str, int]()
-    with _opened(cell.files[0].path) as file:
+def _read(contexts: Sequence[str], unit: Unit, cell: Cell) -> CellSites:
+    sites, totals, n_chroms = {}, dict[str, int](), Counter[str]()
+    with _opened(path := cell.files[0].path) as file:
         for context in contexts:
-            groups = [group for group in _groups(file, context) if cell.name in group]
-            sites[context] = Sites.join([_sites(group[cell.name], whole) for group in groups])
+            parts = [_sites(group[cell.name]) for group in _groups(file, context) if cell.name in group]
+            sites[context] = Sites.join([part for part, _ in parts])
             totals |= site_totals(context, sites[context], unit)
-    return CellSites(sites, totals)
+            for _, under_cut_names in parts:
+                n_chroms |= under_cut_names
+    may_be_whole = all(len(name) < _NAME_WIDTH for name in n_chroms)
+    return CellSites(sites, totals, cut=CutNames(f"{path}, {cell.name}", n_chroms, may_be_whole))
 
 
-def _sites(node: h5py.Group | h5py.Dataset, whole: WholeNames) -> Sites:
+def _sites(node: h5py.Group | h5py.Dataset) -> tuple[Sites, Counter[str]]:
+    """Return the sites, and the least number of chromosomes under each name that fills its field."""
     where = f"{node.file.filename}, {node.name}"
     table = node.get("1") if isinstance(node, h5py.Group) else node
     if not isinstance(table, h5py.Dataset) or not {"chr", "pos", "c", "t"} <= set(table.dtype.names or ()):
@@ -155,12 +152,26 @@ def _sites(node: h5py.Group | h5py.Dataset, whole: WholeNames) -> Sites:
     if (bad := (pos < 1) | (pos > 2**POSITION_BITS) | ((mc | unmethylated) < 0) | (cov >= 2**31)).any():
         raise ValueError(f"{where}: the record {records[bad.argmax()]} needs a position from 1 and counts from 0.")
     if not (covered := cov > 0).any():
-        return Sites.join([])
+        return Sites.join([]), Counter()
     firsts = run_starts(records["chr"])
-    names, codes = np.unique(records["chr"][firsts], return_inverse=True)
+    stored, codes = np.unique(records["chr"][firsts], return_inverse=True)
     codes = np.repeat(codes, np.diff(firsts, append=len(records)))
-    columns = (values[covered] for values in (codes, pos - 1, mc, cov))
-    return Sites.from_rows(whole.restore(names, codes, pos, where), *columns)
+    names = [name.decode() if isinstance(name, bytes) else chrom_name(name) for name in stored]
+    sites = Sites.from_rows(names, *(values[covered] for values in (codes, pos - 1, mc, cov)))
+    is_cut = np.array([stored.dtype.kind == "S" and len(name) == stored.dtype.itemsize for name in stored])
+    n_chroms = 1 + _restarts(codes, pos, is_cut) if is_cut.any() else []
+    return sites, Counter({name: int(n) for name, n, cut in zip(names, n_chroms, is_cut, strict=False) if cut})
+
+
+def _restarts(codes: np.ndarray, pos: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+    """Count under each name the signs of a further chromosome: the name returns, or positions fall or repeat."""
+    goes_on, steps = codes[1:] == codes[:-1], np.diff(pos)
+    n_runs = np.bincount(codes[run_starts(codes)])
+    falls, repeats = (np.bincount(codes[1:][goes_on & at], minlength=len(is_cut)) for at in (steps < 0, steps == 0))
+    # What also happens under whole names is no sign.
+    if falls[~is_cut].any():
+        return np.zeros_like(falls)
+    return falls + sum(signs for signs in (n_runs - 1, repeats) if not signs[~is_cut].any())
 
 
 def _is_scalemethyl(records: np.ndarray, cell: str) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,7 @@ from methvar.io.calls.formats import Columns
 from methvar.io.calls.reader import CellSites, Reader, make_reader
 from methvar.io.calls.resume import PARTS, Packed, file_state, fingerprint, pack, read_part, write_parts
 from methvar.io.commit import Work, is_unfinished, is_vacant, working
-from methvar.io.tables.columns import safe_names, stacked
-from methvar.io.tables.headers import HEADERS
-from methvar.io.tables.text import open_table
+from methvar.io.tables.columns import stacked
 
 from .methscan import PrepareFolder, is_prepare_folder
 from .sites import Part, SiteStore, StoredCell, is_site_store, open_store, unfinished
@@ -229,20 +226,6 @@ def _annotated(store: SiteStore, new: pd.DataFrame, new_text: dict[str, dict[str
     return replace(store, obs=obs, obs_text=obs_text)
 
 
-def _as_written(files: Files, obs: pd.DataFrame) -> dict[str, dict[str, str]]:
-    """Return the text of each cell's numbers and booleans, if `obs` is from a sample sheet on disk."""
-    typed = obs.select_dtypes(["number", "bool"])
-    if typed.empty or isinstance(files, pd.DataFrame):
-        return {}
-    table = open_table(str(files), names=chain(*HEADERS["call files"].values(), *HEADERS["cells"].values()))
-    values, text = (table.read(dict.fromkeys(table.columns, kind)) for kind in ("guess", "optional"))
-    return {
-        name: typed[name].dropna().map(dict(zip(values[column], text[column], strict=True))).dropna().to_dict()
-        for column, name in zip(table.columns, safe_names(table.columns), strict=True)
-        if name in typed
-    }
-
-
 def _same_annotations(old: pd.DataFrame, new: pd.DataFrame) -> bool:
     """Compare the values, and the order of groups where both have one."""
     grouped = set(old.select_dtypes("category")) & set(new.select_dtypes("category"))
@@ -254,8 +237,7 @@ class _Files:
     """Per-cell files as a source of cells."""
 
     def __init__(self, files: Files, file_context: str | None, reader: Reader) -> None:
-        self.cells, self.obs = resolve_cells(files, file_context=file_context, layout=reader.stated)
-        self.obs_text = _as_written(files, self.obs)
+        self.cells, self.obs, self.obs_text = resolve_cells(files, file_context=file_context, layout=reader.stated)
         self.reader, self.layouts = reader, set[str]()
         reader.check(self.cells)
         parsing = repr((reader.format, reader.fasta))

@@ -42,7 +42,9 @@ def find_layout(lines: Sequence[str], names: Iterable[str] = (), *, header_optio
         return None
     separator = _separator([lines[at] for at in content], keys)
     top = _Top(lines, content, separator)
-    header = top.named_header(keys, header_optional=header_optional) if keys else None
+    top.split_commented_names(lines, keys)
+    known = {field for field in set().union(*top.rows) if name_key(field) in keys}
+    header = top.named_header(known, header_optional=header_optional) if known else None
     if header is None:
         header = top.unnamed_header(header_optional=header_optional)
     if header is None:
@@ -84,12 +86,20 @@ class _Top:
         """Tell a column of file names, above which a known name is no value."""
         return all(column < len(row) and FILE_NAME.search(row[column]) for row in self.tail)
 
-    def named_header(self, keys: set[str], *, header_optional: bool) -> int | None:
-        """Return the line that has known names, unless they are values such as "sample"."""
+    def split_commented_names(self, lines: Sequence[str], keys: set[str]) -> None:
+        """Take the words of a comment such as ``# chr pos N X`` for its fields, whatever separates those of rows."""
+        for at, line in enumerate(lines[: self.content[0]]):
+            words = line.lstrip("# ").split()
+            has_names = sum(name_key(word) in keys for word in words) > 1
+            if has_names and len(words) == self.width and self.is_data(self.content[0]):
+                self.padded[at] = self.rows[at] = words
+
+    def named_header(self, known: set[str], *, header_optional: bool) -> int | None:
+        """Return the line that has `known` names, unless they are values such as "sample"."""
 
         def named(at: int) -> list[int]:
             row, is_remark = self.rows[at], at not in self.content
-            found = [c for c, field in enumerate(row) if name_key(field) in keys]
+            found = [c for c, field in enumerate(row) if field in known]
             has_unnamed_columns = len(found) > 1 and len(self.padded[at]) >= self.width
             is_prose = len(row) > self.widest and (self.separator != "\t" or len(found) < 3)
             if not (self.is_wide(at) or has_unnamed_columns) or (is_remark and (is_prose or at > self.first_full)):
@@ -157,8 +167,10 @@ def _separator(lines: list[str], keys: set[str]) -> str:
     if stated := re.match(r'"?sep=([\t,;|])', lines[0]):  # as Excel understands it
         return stated[1]
 
+    unquoted = [re.sub(QUOTED, "", line) if '"' in line else line for line in lines]
+
     def support(separator: str) -> int:
-        widths = [(re.sub(QUOTED, "", line) if '"' in line else line).count(separator) for line in lines]
+        widths = [line.count(separator) for line in unquoted]
         usual = _mode(widths[len(widths) // 2 :])
         return widths.count(usual) if usual else 0
 
@@ -166,7 +178,7 @@ def _separator(lines: list[str], keys: set[str]) -> str:
         return any(name_key(field) in keys for line in lines if separator in line for field in split(line, separator))
 
     # Tabs are seldom text, but they are where only another separator sets the header's names apart.
-    if support("\t") and (shows_names("\t") or not any(support(other) and shows_names(other) for other in ";,|")):
+    if support("\t") and (not any(support(other) and shows_names(other) for other in ";,|") or shows_names("\t")):
         return "\t"
     if re.match(r"\s*[^\s,;]+ +\d+ +\d+ ", lines[-1]):  # BED12 has commas inside its fields
         return " "

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from io import BytesIO
 from itertools import compress, pairwise
 from pathlib import Path
@@ -62,13 +62,12 @@ def first_lines(path: Path, n_rows: int) -> tuple[list[str], Path | bytes]:
     """
     size = _BLOCK
     while _is_plain_text(head := _bytes(path, size)):
-        lines = head.decode("utf-8-sig", "ignore").replace("\r", "").split("\n")
-        top = _top(lines, n_rows)
-        if len(head) < size or len(top) < len(lines):
-            return top, path
+        lines = top_lines(_lines(head), n_rows)
+        if len(head) < size or len(lines) < head.count(b"\n"):
+            return lines, path
         size *= 4
     text = _converted(path)
-    return _top(text.decode().split("\n"), n_rows), text
+    return top_lines(_lines(text), n_rows), text
 
 
 def sheet_lines(path: Path, n_rows: int, find: Callable[[list[str]], Layout | None]) -> tuple[list[str], Path | bytes]:
@@ -76,20 +75,24 @@ def sheet_lines(path: Path, n_rows: int, find: Callable[[list[str]], Layout | No
     limit = _HELD_GZIPPED if _is_gzipped(path) else _HELD_PLAIN
     if path.stat().st_size >= limit or len(text := _bytes(path, limit)) == limit:
         return first_lines(path, n_rows)
-    if not _is_plain_text(text):
-        text = _converted(path)
-    elif b'"' not in text:
-        return first_lines(path, n_rows)
-
-    def top() -> list[str]:
-        return _top((line.decode("utf-8-sig").rstrip("\r\n") for line in BytesIO(text)), n_rows)
-
+    text = text if _is_plain_text(text) else _converted(path)
     if b'"' in text:
         # The lines of a cell would pass for rows of other widths.
-        rows = _CELL.sub(lambda cell: cell[0].replace("\n", LINE_BREAK), "\n".join(top())).split("\n")
-        if layout := find(rows):
+        top = "\n".join(top_lines(_lines(text), n_rows))
+        if layout := find(_CELL.sub(lambda cell: cell[0].replace("\n", LINE_BREAK), top).split("\n")):
             text = _join_cells(path, text, layout)
-    return top(), text
+    return top_lines(_lines(text), n_rows), text
+
+
+def top_lines(lines: Iterable[str], n_rows: int) -> list[str]:
+    """Return the lines as far as the first `n_rows` that are no remarks."""
+    top = []
+    for line in lines:
+        top.append(line)
+        n_rows -= not REMARK.match(line)
+        if not n_rows:
+            break
+    return top
 
 
 def _join_cells(path: Path, text: bytes, layout: Layout) -> bytes:
@@ -124,7 +127,7 @@ def _join_cells(path: Path, text: bytes, layout: Layout) -> bytes:
         mended[first : last + 1] = [joined, *[""] * (last - first)]
     if doubtful:
         message = "%s, line %d: a quoted cell takes in the lines below (%d such cells). If they are rows, unquote it."
-        _say_once(message, path, doubtful[0], len(doubtful))
+        logger.warning(message, path, doubtful[0], len(doubtful))
     return "\n".join(mended).encode()
 
 
@@ -219,14 +222,8 @@ def _unquoted(batch: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     return batch.with_columns(batch[name].scatter(odd, values) for name, values in columns)
 
 
-def _top(lines: Iterable[str], n_rows: int) -> list[str]:
-    top = []
-    for line in lines:
-        top.append(line)
-        n_rows -= not REMARK.match(line)
-        if not n_rows:
-            break
-    return top
+def _lines(text: bytes) -> Iterator[str]:
+    return (line.decode(errors="ignore").strip("\ufeff\r\n") for line in BytesIO(text))
 
 
 def _is_gzipped(path: Path) -> bool:
@@ -256,12 +253,6 @@ def _is_plain_text(data: bytes) -> bool:
         return False
 
 
-@lru_cache(maxsize=1)
-def _say_once(message: str, *values: object) -> None:
-    """Log a warning, unless it is the last one again: a sheet is opened several times to tell what it is."""
-    logger.warning(message, *values)
-
-
 def _converted(path: Path) -> bytes:
     """Return a whole file, or a workbook's first sheet, as UTF-8 with Unix line ends."""
     if b"\0" in (head := _bytes(path, _BLOCK)) and not head.startswith((_WORKBOOK, *_UTF16)):
@@ -274,7 +265,7 @@ def _converted(path: Path) -> bytes:
         if decoded is None or "\0" in (text := str(decoded)):
             raise UnicodeError("nor Western European text or .xlsx; save it as 'CSV UTF-8'")
         if not decoded.encoding.startswith("utf"):
-            _say_once("Read %s as %s. If its letters look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
+            logger.warning("Read %s as %s. If its letters look wrong, save it as 'CSV UTF-8'.", path, decoded.encoding)
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode()
 
 
@@ -285,8 +276,10 @@ def _sheet_text(path: Path, data: bytes) -> str:
         raise zipfile.BadZipFile("it is a zip archive, but no .xlsx workbook") from error
     first, *others = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)
     if others:
-        _say_once("Read the sheet %r of %s, and not %s.", first, path, listing(others))
+        logger.warning("Read the sheet %r of %s, and not %s.", first, path, listing(others))
     sheet = sheets[first].fillna("")
-    sheet = sheet.loc[:, sheet.ne("").any().cummax()]  # a table need not start in column A
+    n_filled = sheet.ne("").sum(axis=1)
+    below_titles = sheet[(n_filled >= n_filled[n_filled > 0].median()).cummax()]
+    sheet = sheet.loc[:, below_titles.ne("").any().cummax()]  # a table need not start in column A
     cells = sheet.replace({r"\r?\n": LINE_BREAK, r"^(\d{4}-\d\d-\d\d) 00:00:00$": r"\1"}, regex=True)
     return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")

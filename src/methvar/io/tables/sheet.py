@@ -11,7 +11,7 @@ from methvar._paths import StrPath, as_path
 
 from .columns import storable
 from .headers import HEADERS, find_column
-from .text import Kind, open_table
+from .text import Kind, Table, open_table
 
 
 class Sheet(NamedTuple):
@@ -27,7 +27,9 @@ class Sheet(NamedTuple):
     """The other columns, typed, with rows numbered from 0."""
 
 
-def read_sheet(sheet: StrPath | pd.DataFrame, *, files: Mapping[str, Sequence[str]], names: Sequence[str]) -> Sheet:
+def read_sheet(
+    sheet: StrPath | Table | pd.DataFrame, *, files: Mapping[str, Sequence[str]], names: Sequence[str]
+) -> Sheet:
     """Read a sample sheet, and check that every file exists and is listed once.
 
     `files` gives, for each role, the headers that its column may have; at least one role must be present. `names` are
@@ -40,8 +42,8 @@ def read_sheet(sheet: StrPath | pd.DataFrame, *, files: Mapping[str, Sequence[st
         frame = sheet.rename(columns=str).reset_index(drop=True)
         columns = list(frame.columns)
     else:
-        table = open_table(sheet, names=[*headers, *names])
-        source, folder, columns = str(sheet), table.path.parent, table.columns
+        table = sheet if isinstance(sheet, Table) else open_table(sheet, names=[*headers, *names])
+        source, folder, columns = str(table.path), table.path.parent, table.columns
 
     roles = {role: found for role, options in files.items() if (found := find_column(columns, options, source=source))}
     if not roles:

@@ -32,8 +32,7 @@ for annotations: numbers, booleans or categories, whichever loses nothing, with 
 """
 
 _NUMERIC = {"count": pl.Int32, "position": pl.Int64, "number": pl.Float64}
-THOUSANDS = r"^\s*[1-9]\d{0,2}[.,]000\s*$"
-"""A whole number that is two in one country and two thousand in another."""
+_THOUSANDS = r"^[1-9]\d{0,2}[.,]000$"  # two in one country, and two thousand in another
 _SAMPLE_LINES = 200
 # What a spreadsheet would run as a formula, or a reader skip as a comment. A strand or a signed number is harmless.
 _FORMULA = r"^('*(?:[=@#\t\r]|[-+].*[^\d.]))"
@@ -157,7 +156,15 @@ def numbers(text: pl.Expr, dtype: type[pl.DataType], *, decimal_comma: bool = Fa
 
     Padding, ``3.0`` and the ``1e+05`` of R are read. ``2.000`` is no whole number, since it may be two thousand.
     """
-    return text.map_batches(partial(_numbers, dtype=dtype, decimal_comma=decimal_comma), dtype, is_elementwise=True)
+    plain = text.cast(dtype, strict=False)
+    rest = pl.when(plain.is_null()).then(text).str.strip_chars()  # as a rule none, so what follows costs nothing
+    rest = rest.str.replace(",", ".", literal=True) if decimal_comma else rest
+    if dtype.is_float():
+        number = pl.coalesce(plain, rest.cast(dtype, strict=False))
+        return pl.when(number.is_finite()).then(number)
+    real = rest.str.replace(_THOUSANDS, "").cast(pl.Float64, strict=False)
+    number = pl.coalesce(plain, pl.when(real == real.floor()).then(real).cast(dtype, strict=False))
+    return pl.when(number >= 0).then(number)
 
 
 def guess_type(labels: pd.Categorical, *, decimal_comma: bool = False) -> pd.Series:
@@ -226,16 +233,6 @@ def _column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()  # pl.col would take some names for patterns
 
 
-def _numbers(text: pl.Series, *, dtype: type[pl.DataType], decimal_comma: bool) -> pl.Series:
-    number = text.cast(dtype, strict=False)
-    if number.has_nulls():
-        text = text.str.replace(",", ".", literal=True) if decimal_comma else text
-        text = text if dtype.is_float() else text.str.replace(THOUSANDS, "")
-        number = text.str.strip_chars().cast(pl.Float64, strict=False)
-    valid = number.is_finite() if dtype.is_float() else (number >= 0) & (number == number.floor())
-    return (number if valid.all() else number.set(~valid, None)).cast(dtype, strict=False)
-
-
 def _categorical(column: pl.Series) -> pd.Categorical:
     """Convert to pandas, with trimmed categories in order of appearance and empty text as missing."""
     distinct = column.unique(maintain_order=True).drop_nulls()
@@ -244,6 +241,6 @@ def _categorical(column: pl.Series) -> pd.Categorical:
         text = pl.Series([_ESCAPED.sub("", value) for value in text])
     codes, categories = pd.factorize(text.replace("", None).to_numpy())
     physical = distinct.to_physical().to_numpy()
-    recode = np.full(int(physical.max(initial=0)) + 2, -1, np.int32)
+    recode = np.full(int(physical.max(initial=0)) + 2, -1, np.min_scalar_type(-len(categories) - 1))
     recode[physical] = codes
-    return pd.Categorical.from_codes(recode[column.to_physical().fill_null(len(recode) - 1).to_numpy()], categories)
+    return pd.Categorical.from_codes(recode.take(column.to_physical().fill_null(len(recode) - 1)), categories)

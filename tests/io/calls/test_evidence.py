@@ -377,7 +377,7 @@ def test_a_header_in_a_comment_counts(tmp_path, separator):
 
 @pytest.mark.parametrize(
     ("cpgs", "others"),
-    [(["CGA", "ACGT", "TCGA", "TACGA"], ["CCG", "ACAT", "GTCCA"]), (["ACGT", "CCG"], ["TCAT", "ACCG"])],
+    [(["CGA", "ACGT", "TCGA", "TACGA"], ["CCG", "ACAT", "GTCCA", "non-CpG"]), (["ACGT", "CCG"], ["TCAT", "ACCG"])],
 )
 def test_labels_of_several_lengths(tmp_path, cpgs, others):
     rows = [f"chr1\t{at + 1}\t+\t{label}\t1\t2\t1\n" for at, label in enumerate(cpgs + others)]

@@ -259,7 +259,7 @@ def _call_files(folder: Path, pattern: str, layout: Stated | None) -> list[Path]
 
 
 def _kind(path: Path) -> tuple[object, ...] | None:
-    """Return what the tables of one tool share: the extension, the number of columns, and any header but for the cell."""
+    """Return what the tables of one tool share: the extension, the width, and any header less the cell's name."""
     if (head := read_head(path)) is None:
         return None
     cell = re.escape(split_name(path.name)[0].lower())

@@ -1,5 +1,6 @@
 """What the labels of rows mean, and the evidence on which a file is taken for NOMe-seq or for CpGs alone."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -67,7 +68,8 @@ def _is_dense(steps: np.ndarray) -> bool:
 
 
 def _letters(bases: str) -> str:
-    return bases.upper().replace("P", "").replace("N", "X")  # CpG is CG
+    letters = bases.upper().replace("P", "")  # CpG is CG
+    return "CH" if re.fullmatch("NON.?CG", letters) else letters.replace("N", "X")
 
 
 def _observed(bases: str, offsets: dict[int, int]) -> int:

@@ -20,15 +20,14 @@ from .cells import CallFile, Cell
 
 PARTS = r"[0-9a-f]{2}/([0-9a-f]{32}|\.methvar-.+)"
 """The files that `write_parts` puts in its folder, whole or begun."""
-_PACKING = "packed 1"  # parts in any other format get other names, and are not reused
+_PACKING = "packed 2"  # parts in any other format get other names, and are not reused
 _CHECKSUM_BYTES = 4
 
 
 def pack(notes: dict[str, Any], arrays: Iterable[np.ndarray], *, level: int = 1) -> bytes:
     """Return a cell's work as it waits for the last cell: a checksum, a line of JSON, and arrays at a zstd `level`."""
-    blobs = [
-        (array, Zstd(level).encode(array.tobytes() or b"\0")) for array in arrays
-    ]  # zstd refuses to decode nothing
+    # zstd refuses to decode nothing.
+    blobs = [(array, Zstd(level).encode(array.tobytes() or b"\0")) for array in arrays]
     layout = [(array.dtype.str, array.shape, len(blob)) for array, blob in blobs]
     content = b"".join([json.dumps([notes, layout]).encode(), b"\n", *(blob for _, blob in blobs)])
     return _checksum(content) + content

@@ -49,9 +49,10 @@ def count_row(plan: Plan, unit: Unit, found: CellSites) -> bytes:
         if (largest := int(counts.max(initial=0))) > np.iinfo(np.int32).max:
             raise ValueError(f"A cell has {largest:,} reads in one feature, too many to hold. Use smaller regions.")
         counts = counts.astype(np.min_scalar_type(largest))
-        # The gaps between the windows' numbers compress to little.
-        gaps = [np.diff(segment.numbers, prepend=0) for segment in segments.values() if segment.numbers is not None]
-        arrays += [counts, np.concatenate([np.zeros(0, np.int64), *gaps]).astype(np.uint32)]
+        numbers = [segment.numbers for segment in segments.values() if segment.numbers is not None]
+        # The gaps between the windows' numbers compress to little. At a new chromosome they wrap around, as sums do.
+        gaps = np.diff(np.concatenate([[0], *numbers])).astype(np.uint32)
+        arrays += [counts, gaps]
         lengths = {chrom: segment.counts.shape[1] for chrom, segment in segments.items()}
         pieces.append({"lengths": lengths, "largest": largest, "filled": [int(np.count_nonzero(c)) for c in counts]})
     chroms = list(dict.fromkeys(chrom for sites in found.sites.values() for chrom in sites.chroms))
@@ -61,10 +62,10 @@ def count_row(plan: Plan, unit: Unit, found: CellSites) -> bytes:
 
 def _numbers(row: Packed, piece: int) -> Iterator[tuple[str, slice, np.ndarray]]:
     """Yield each chromosome's key, its span in the piece's counts, and its features' numbers."""
-    gaps, first = row[2 * piece + 1], 0
+    numbers, first = row[2 * piece + 1].cumsum(dtype=np.uint32).astype(np.int64), 0
     for chrom, length in row.notes["pieces"][piece]["lengths"].items():
         span, first = slice(first, first + length), first + length
-        yield chrom_key(chrom), span, gaps[span].cumsum(dtype=np.int64) if len(gaps) else np.arange(length)
+        yield chrom_key(chrom), span, numbers[span] if len(numbers) else np.arange(length)
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Survey:
             self._totals[name][self.seen] = total
         self.seen += 1
         self.layouts.update(header["layouts"])
-        cut = header.get("cut", {})
+        cut = header["cut"]
         keys = {chrom_key(name): name for name in header["chroms"] if not cut.get(name)}
         for name, matches in cut.items():
             keys |= {key: self._spellings.get(key, name + key.removeprefix(chrom_key(name))) for key in matches}

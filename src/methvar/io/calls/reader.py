@@ -33,8 +33,6 @@ class CutNames(NamedTuple):
     source: str
     n_chroms: dict[str, int]
     """The least number of chromosomes under each name."""
-    may_be_whole: bool
-    """Whether the field may have been sized to fit the longest name."""
 
 
 class CellSites(NamedTuple):

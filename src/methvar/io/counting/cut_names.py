@@ -9,6 +9,8 @@ from methvar.io.calls.reader import CellSites
 
 from .plan import Plan, Windows
 
+_AMETHYST_WIDTH = 10  # a narrower field was sized by numpy, to fit its longest name
+
 
 def whole_keys(found: CellSites, plan: Plan) -> dict[str, list[str]]:
     """Match each cut name to the keys in the plan that begin with it, and refuse to count any that may be several."""
@@ -20,7 +22,7 @@ def whole_keys(found: CellSites, plan: Plan) -> dict[str, list[str]]:
     matches, shared = {}, []
     for name, n_chroms in found.cut.n_chroms.items():
         cut = chrom_key(name)
-        if cut in plan.excluded or (cut in named and found.cut.may_be_whole):
+        if cut in plan.excluded or (cut in named and len(name) < _AMETHYST_WIDTH):
             continue
         matches[name] = keys = sorted(key for key in named if key.startswith(cut))
         is_left_out = n_chroms <= len(keys) and set(keys) <= set(plan.excluded)

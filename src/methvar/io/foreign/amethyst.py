@@ -26,7 +26,6 @@ from methvar.io.counting.to_zarr import count_to_zarr
 from methvar.io.tables.sheet import check_files
 
 _FRACTION_ROUNDING = 0.006  # of two decimals
-_NAME_WIDTH = 10  # a narrower field was sized by numpy, to fit its longest name
 
 
 @takes_n_jobs
@@ -135,8 +134,7 @@ def _read(contexts: Sequence[str], unit: Unit, cell: Cell) -> CellSites:
             totals |= site_totals(context, sites[context], unit)
             for _, under_cut_names in parts:
                 n_chroms |= under_cut_names
-    may_be_whole = all(len(name) < _NAME_WIDTH for name in n_chroms)
-    return CellSites(sites, totals, cut=CutNames(f"{path}, {cell.name}", n_chroms, may_be_whole))
+    return CellSites(sites, totals, cut=CutNames(f"{path}, {cell.name}", n_chroms))
 
 
 def _sites(node: h5py.Group | h5py.Dataset) -> tuple[Sites, Counter[str]]:

@@ -7,9 +7,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from io import BytesIO
-from itertools import compress, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import charset_normalizer
@@ -26,7 +25,6 @@ LINE, SURPLUS = "\0line", "\0surplus"
 LINE_BREAK = "\u2028"
 """Stands for a line break inside a spreadsheet's cell."""
 
-_TEXT, _REMARK, _BLANKS, _QUOTES = "\0text", "\0remark", "\0blanks", "\0quotes"
 _GZIP, _WORKBOOK = b"\x1f\x8b", b"PK\x03\x04"
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -149,77 +147,55 @@ def scan_fields(source: Path | bytes, layout: Layout, *, exact: bool = False) ->
     such as ``#N/A`` or ``#12`` with all its fields, is a row whose `SURPLUS` is ``#``. Given the `header_line`, so is
     ``#A1``, unless it repeats that line. With `exact`, a quote is text and each space separates.
     """
-    separator, width = layout.separator, len(layout.columns)
+    separator, width, line = layout.separator, len(layout.columns), pl.col("line")
     lines = pl.scan_lines(source, row_index_name=LINE, row_index_offset=1, glob=False).slice(layout.skip)
-    line = pl.col("line")
     if not layout.skip:
         lines = lines.with_columns(line.str.strip_prefix("\ufeff"))
-    fields = line.str.split_exact(separator, width).struct.rename_fields([*layout.columns, SURPLUS])
-    has_blanks = line.str.starts_with(" ") | line.str.contains("  ", literal=True) | line.str.contains("\t")
-    marks = {
-        _REMARK: line.str.contains(REMARK.pattern),
-        _BLANKS: has_blanks if separator == " " and not exact else pl.lit(False),
-        _QUOTES: pl.lit(False) if exact else line.str.contains('"', literal=True),
-    }
-    rows = lines.select(LINE, line.alias(_TEXT), fields, **marks).unnest("line")
-    return rows.map_batches(
-        partial(_mended, layout=layout),
-        schema=rows.drop(_TEXT, *marks).collect_schema(),
-        streamable=True,
-        predicate_pushdown=False,
-        projection_pushdown=False,
-        slice_pushdown=False,
-    )
+    # polars skips a branch of `when` in the batches where no row takes it, so clean files pay only for the tests.
+    tidy = line
+    if separator == " " and not exact:
+        has_blanks = line.str.starts_with(" ") | line.str.contains("  ", literal=True) | line.str.contains("\t")
+        tidy = pl.when(has_blanks).then(line.str.strip_chars().str.replace_all(r"\s+", " ")).otherwise(line)
+    rows = lines.with_columns(
+        tidy.str.splitn(separator, width + 1).alias("fields"),
+        is_remark=line.str.contains(REMARK.pattern),
+        has_quotes=pl.lit(False) if exact else line.str.contains('"', literal=True),
+    ).unnest("fields")
+    rows = rows.filter(pl.when("is_remark").then(_looks_like_data(line, layout)).otherwise(True))
+    rows = rows.with_columns(cells=pl.when("has_quotes").then(_split_at_quotes(line, layout)))
+
+    def field(at: int) -> pl.Expr:
+        plain, cell = pl.col(f"field_{at}"), pl.col("cells").list.get(at, null_on_oob=True)
+        unquoted = pl.when(pl.col("cells").is_null()).then(plain.str.strip_chars('"')).otherwise(cell)
+        return pl.when("has_quotes").then(unquoted).otherwise(plain)
+
+    left_over = field(width).str.strip_chars(f'{separator} \r"').replace("", None)
+    surplus = pl.when("is_remark").then(pl.lit("#")).when(field(width).is_not_null()).then(left_over)
+    return rows.select(LINE, *(field(at).alias(name) for at, name in enumerate(layout.columns)), surplus.alias(SURPLUS))
 
 
-def _mended(batch: pl.DataFrame, *, layout: Layout) -> pl.DataFrame:
-    """Deal with remarks, runs of blanks, quotes and surplus fields, in the batches of split lines that have any."""
-    separator, width, names = layout.separator, len(layout.columns), [*layout.columns, SURPLUS]
-    is_remark, line = batch.drop_in_place(_REMARK), pl.col(_TEXT)
-    has_blanks, has_quotes = (batch.drop_in_place(mark).any() for mark in (_BLANKS, _QUOTES))
-    if has_blanks or batch[SURPLUS].null_count() < len(batch):  # only this slower split keeps all that is left over
-        tidy = line.str.strip_chars().str.replace_all(r"\s+", " ") if has_blanks else line
-        fields = tidy.str.splitn(separator, width + 1).struct.rename_fields(names).struct.unnest()
-        surplus = pl.col(SURPLUS).str.strip_chars(f"{separator} \r").replace("", None)
-        batch = batch.with_columns(fields).with_columns(surplus)
-    if has_quotes:
-        batch = _unquoted(batch, layout)
-    if is_remark.any():
-        is_data = line.str.contains(_HASHED_VALUE)
-        if layout.header_line:
-            padding = f"# \r\ufeff{separator}"
-            is_data = line.str.contains(r"^\s*#\S") & (
-                line.str.strip_chars(padding) != layout.header_line.strip(padding)
-            )
-        is_data &= line.str.count_matches(separator, literal=True) >= width - 1
-        batch = batch.with_columns(batch[SURPLUS].set(is_remark, "#"))
-        batch = batch.filter(pl.lit(is_remark).not_() | (is_data & layout.has_header))
-    batch.drop_in_place(_TEXT)
-    return batch
+def _looks_like_data(remark: pl.Expr, layout: Layout) -> pl.Expr:
+    is_value = remark.str.contains(_HASHED_VALUE)
+    if layout.header_line:
+        padding = f"# \r\ufeff{layout.separator}"
+        is_header = remark.str.strip_chars(padding) == layout.header_line.strip(padding)
+        is_value = remark.str.contains(r"^\s*#\S") & ~is_header
+    is_full = remark.str.count_matches(layout.separator, literal=True) >= len(layout.columns) - 1
+    return is_value & is_full & layout.has_header
 
 
-def _unquoted(batch: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    """Take the quotes off whole fields, and leave the lines in which that is not enough to `split`."""
-    separator, width, lines = layout.separator, len(layout.columns), batch[_TEXT]
-    fields = [pl.selectors.by_name(name).as_expr() for name in layout.columns]
-    quoted = list(compress(fields, batch.select(field.str.starts_with('"').any() for field in fields).row(0)))
-    inner = [field.str.strip_chars('"') for field in quoted]
-    is_odd = pl.any_horizontal(
-        pl.col(SURPLUS).is_not_null(),
-        pl.col(_TEXT).str.contains('""' if separator == " " else '""| "'),
-        *(
-            field.str.len_bytes() - text.str.len_bytes() != 2 * field.str.starts_with('"')
-            for field, text in zip(quoted, inner, strict=True)
-        ),
-    )
-    batch = batch.with_columns(*inner, is_odd.alias(_QUOTES))
-    if (odd := batch.drop_in_place(_QUOTES).arg_true()).is_empty():
-        return batch
-    rows = pl.Series([split(line, separator, width) for line in lines.gather(odd)], dtype=pl.List(pl.String))
-    mended = [rows.list.get(at, null_on_oob=True) for at in range(width)]
-    mended.append(rows.list.slice(width).list.join("").replace("", None))
-    columns = zip([*layout.columns, SURPLUS], mended, strict=True)
-    return batch.with_columns(batch[name].scatter(odd, values) for name, values in columns)
+def _split_at_quotes(line: pl.Expr, layout: Layout) -> pl.Expr:
+    """List the fields, and then any surplus, of the lines in which quotes do more than enclose plain fields."""
+    separator, mark, width = layout.separator, re.escape(layout.separator), len(layout.columns)
+
+    def cells(text: str) -> list[str]:
+        fields = split(text, separator, width)
+        return [*fields[:width], "".join(fields[width:])]
+
+    bare = r'[^"\s]*' if separator == " " else f'[^"{mark}]*'
+    field = f'("{bare}"|{bare})'
+    odd_line = pl.when(~line.str.contains(f"^{field}({mark}{field})*$")).then(line)
+    return odd_line.map_elements(cells, pl.List(pl.String))
 
 
 def _lines(text: bytes) -> Iterator[str]:

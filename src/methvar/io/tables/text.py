@@ -241,6 +241,7 @@ def _categorical(column: pl.Series) -> pd.Categorical:
         text = pl.Series([_ESCAPED.sub("", value) for value in text])
     codes, categories = pd.factorize(text.replace("", None).to_numpy())
     physical = distinct.to_physical().to_numpy()
-    recode = np.full(int(physical.max(initial=0)) + 2, -1, np.min_scalar_type(-len(categories) - 1))
+    recode = np.full(physical.max(initial=0) + 1, -1, np.min_scalar_type(-len(categories) - 1))
     recode[physical] = codes
-    return pd.Categorical.from_codes(recode.take(column.to_physical().fill_null(len(recode) - 1)), categories)
+    recoded = pl.Series(recode).gather(column.to_physical()).fill_null(-1)
+    return pd.Categorical.from_codes(recoded.to_numpy(writable=True), categories)

@@ -198,7 +198,7 @@ def test_repeated_calls_are_never_added(tmp_path):
         cells_of(tmp_path, {"C.bismark.cov": "1", "C.chr1.CpG_report.txt": "1", "C.chr2.CpG_report.txt": "2"})
 
 
-@pytest.mark.parametrize("names", [["n1", "n2", "n3"], ["01", "2", "3"], ["only"]])
+@pytest.mark.parametrize("names", [["n1", "n2", "n3"], ["01", "2", "3"], ["sample"]])
 def test_table_of_allcools(tmp_path, names):
     for at in range(len(names)):
         write(tmp_path / "run" / f"allc_{at}.tsv", [("1", 5, at, 1)])

@@ -222,9 +222,11 @@ def test_a_sheets_column_may_be_named_by_a_number(n_rows, tmp_path):
     assert open_table(path, names=["path"], header_optional=True).columns == ["cell", "path", "2023"]
 
 
-def test_a_title_may_stand_left_of_a_workbooks_table(tmp_path):
-    book = openpyxl.Workbook()
-    for row in [["Plate 3"], [], [None, "cell", "n"], [None, "c1", 3], [None, "c2", None]]:
-        book.active.append(row)
-    book.save(tmp_path / "t.xlsx")
-    assert rows(tmp_path / "t.xlsx") == [["cell", "n"], ["c1", "3"], ["c2", ""]]
+@pytest.mark.parametrize("margin", [1, 2])
+def test_a_title_may_stand_left_of_a_spreadsheets_table(margin, tmp_path):
+    table = [["cell", "n"], ["c1", "3"], ["c2", ""]]
+    sheet = pd.DataFrame([["Plate 3"], [], *([None] * margin + row for row in table)])
+    sheet.to_excel(tmp_path / "t.xlsx", header=False, index=False)
+    sheet.to_csv(tmp_path / "t.csv", header=False, index=False, encoding="utf-8-sig")
+    assert rows(tmp_path / "t.xlsx") == rows(tmp_path / "t.csv") == table
+    assert rows(saved(tmp_path, "note,cell\n,c1\n,c2\n")) == [["note", "cell"], ["", "c1"], ["", "c2"]]

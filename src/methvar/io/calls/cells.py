@@ -24,17 +24,7 @@ from methvar.io.tables.text import Table, open_table
 
 from .candidates import Stated, recognise
 from .head import NotCalls, read_head
-from .names import (
-    OWN_SUFFIXES,
-    SUFFIXES,
-    FileName,
-    bare_name,
-    cell_names,
-    extension,
-    read_names,
-    split_name,
-    stated_context,
-)
+from .names import OWN_SUFFIXES, SUFFIXES, FileName, cell_names, extension, read_names, split_name, stated_context
 from .repeats import repeat_error
 
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath | Iterable[StrPath]] | pd.DataFrame
@@ -91,11 +81,6 @@ def resolve_cells(files: Files, *, file_context: str | None = None, layout: Stat
     found = [_with_context(file, file_context) for file in named]
     cells = _grouped(cell_names(found), found, stated=False)
     return Listed(cells, pd.DataFrame(index=pd.Index([cell.name for cell in cells])), {})
-
-
-def file_names(paths: list[Path]) -> list[str]:
-    """Name files after themselves, and after as many folders as tell them apart."""
-    return cell_names(list(map(bare_name, paths)))
 
 
 def natural_key(text: object) -> list[tuple[str, int]]:
@@ -196,7 +181,7 @@ def _cell_annotations(rows: pd.DataFrame, cells: list[Cell], source: str) -> pd.
 
 def _open_sheet(path: Path) -> Table:
     """Open a table, and name the columns of ALLCools' table of cells, which has no header."""
-    table = open_table(path, names=[*_FILE_HEADERS, *HEADERS["cells"]["name"]], header_optional=True)
+    table = open_table(path, names=_FILE_HEADERS, header_optional=True)
     if table.has_header or len(table.columns) != 2 or not _LISTED.search(table.head(1).item(0, 1) or ""):
         return table
     names = dict(zip(table.columns, ["cell", "path"], strict=True))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 from methvar.genome.chromosomes import chrom_key
 from methvar.genome.contexts import context_name, context_pattern, overlap
@@ -44,6 +45,11 @@ _LANE = re.compile(r"(?:(_S\d+)_L00[1-8](?:_R[12*])?|_L00[1-8]_R[12*])(?:_001)?$
 _FIRST_ROWS = 128  # among so many cytosines, one is a CpG
 
 
+class _FirstRows(NamedTuple):
+    chrom_keys: set[str]
+    context_patterns: set[int]
+
+
 @dataclass(frozen=True)
 class FileName:
     """What is known of one file. Make them with `read_names`."""
@@ -67,12 +73,13 @@ class FileName:
         return tuple(part for part in self.path.parts[1:-1] if not _FOLDER.fullmatch(part))
 
     @cached_property
-    def rows(self) -> list[list[str]]:
-        """The first rows."""
-        with suppress(ValueError):  # a bad file is reported when its turn comes
-            if head := read_head(self.path, _FIRST_ROWS):
-                return head.rows
-        return []
+    def head(self) -> _FirstRows:
+        """What the first rows show. A damaged file shows nothing: the reader reports it."""
+        rows = []
+        with suppress(ValueError):
+            rows = head.rows if (head := read_head(self.path, _FIRST_ROWS)) else []
+        labels = filter(_ROW_LABEL.fullmatch, {field for row in rows for field in row[2:]})
+        return _FirstRows(set(map(chrom_key, {row[0] for row in rows})), set(map(context_pattern, labels)))
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -130,8 +137,7 @@ def _contradicts(name: FileName, context: str | None) -> bool:
     """Tell whether a file's first rows are labelled with another context. Labels do not show GpC."""
     if context in (None, "any", "GpC") or _UNLABELLED.search(name.path.name):
         return False
-    labels = filter(_ROW_LABEL.fullmatch, {field for row in name.rows for field in row[2:]})
-    return not all(overlap(context_pattern(label), context_pattern(str(context))) for label in labels)
+    return not all(overlap(found, context_pattern(str(context))) for found in name.head.context_patterns)
 
 
 def _unless_contradicted(name: FileName) -> FileName:
@@ -205,7 +211,7 @@ def _chromosome_splits(name: FileName) -> list[tuple[str, str]]:
 
 def _own_split(name: FileName) -> tuple[str, str] | None:
     """Return the split whose chromosome is that of all the file's first rows."""
-    held = set(map(chrom_key, {row[0] for row in name.rows}))
+    held = name.head.chrom_keys
     return next((split for split in _chromosome_splits(name) if held == {chrom_key(split[1])}), None)
 
 
@@ -216,7 +222,7 @@ def _split_cells(names: list[FileName]) -> set[tuple[str, ...]]:
     for name in names:
         if not (splits := _chromosome_splits(name)):
             continue
-        if not name.rows:
+        if not name.head.chrom_keys:
             with_empty.update((*name.folders, cell) for cell, _ in splits)
         elif own := _own_split(name):
             chroms[*name.folders, own[0]].add(own[1])
@@ -233,7 +239,7 @@ def _joined_chromosomes(names: list[FileName]) -> list[FileName]:
 
     def joined(name: FileName) -> FileName:
         for cell, chrom in _chromosome_splits(name):
-            if (*name.folders, cell) in split_cells and (not name.rows or _own_split(name) == (cell, chrom)):
+            if (*name.folders, cell) in split_cells and (not name.head.chrom_keys or _own_split(name) == (cell, chrom)):
                 cell = split_name(cell)[0]  # Bismark's extractor puts the chromosome after a whole file name
                 return replace(name, cell=cell, reads=cell, chrom=chrom)
         return name

@@ -17,7 +17,8 @@ from methvar._parallel import takes_n_jobs
 from methvar._paths import StrPath, as_path
 from methvar.genome.chromosomes import chrom_name
 from methvar.genome.sites import POSITION_BITS, Sites, Unit, run_starts
-from methvar.io.calls.cells import CallFile, Cell, file_names, natural_key
+from methvar.io.calls.cells import CallFile, Cell, natural_key
+from methvar.io.calls.names import bare_name, cell_names
 from methvar.io.calls.reader import CellSites, CutNames, Reader, make_reader, site_totals
 from methvar.io.counting.plan import RegionSet, RegionSets, plan_features
 from methvar.io.counting.sources import CellSource
@@ -85,7 +86,7 @@ def open_amethyst(files: StrPath | Sequence[StrPath], reader: Reader) -> CellSou
     contexts, unit = reader.contexts, reader.unit
     paths = [as_path(path).absolute() for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     check_files(paths, source="`files`")
-    stems = file_names([path.with_suffix("") for path in paths]) if paths else []
+    stems = cell_names([bare_name(path.with_suffix("")) for path in paths]) if paths else []
     found = [
         (path, stem, barcode) for path, stem in zip(paths, stems, strict=True) for barcode in _barcodes(path, contexts)
     ]
@@ -157,8 +158,10 @@ def _sites(node: h5py.Group | h5py.Dataset) -> tuple[Sites, Counter[str]]:
     names = [name.decode() if isinstance(name, bytes) else chrom_name(name) for name in stored]
     sites = Sites.from_rows(names, *(values[covered] for values in (codes, pos - 1, mc, cov)))
     is_cut = np.array([stored.dtype.kind == "S" and len(name) == stored.dtype.itemsize for name in stored])
-    n_chroms = 1 + _restarts(codes, pos, is_cut) if is_cut.any() else []
-    return sites, Counter({name: int(n) for name, n, cut in zip(names, n_chroms, is_cut, strict=False) if cut})
+    if not is_cut.any():
+        return sites, Counter()
+    restarts = _restarts(codes, pos, is_cut)
+    return sites, Counter({names[at]: 1 + int(restarts[at]) for at in np.flatnonzero(is_cut)})
 
 
 def _restarts(codes: np.ndarray, pos: np.ndarray, is_cut: np.ndarray) -> np.ndarray:

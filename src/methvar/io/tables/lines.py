@@ -30,6 +30,7 @@ _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _HASHED_VALUE = r"^#(\d|N/A|[A-Z/0]+[!?])"  # a numbered sample, or a spreadsheet's error
 _CELL = re.compile(rf"(?<![^\t,;|\n]){QUOTED}(?![^\t,;|\n])")  # whatever the separator
+_MARGIN = re.compile(rb"(?m)^([\t,;])\1*[^\s,;]")
 _NO_QUOTES = bytes(set(range(256)) - set(b'"\n'))
 _BLOCK = 2**12  # holds some dozens of calls
 # Spreadsheets save less text than this, and do not compress it. Longer files are streamed.
@@ -73,7 +74,7 @@ def sheet_lines(path: Path, n_rows: int, find: Callable[[list[str]], Layout | No
     limit = _HELD_GZIPPED if _is_gzipped(path) else _HELD_PLAIN
     if path.stat().st_size >= limit or len(text := _bytes(path, limit)) == limit:
         return first_lines(path, n_rows)
-    text = text if _is_plain_text(text) else _converted(path)
+    text = _without_margin(text.removeprefix(codecs.BOM_UTF8) if _is_plain_text(text) else _converted(path))
     if b'"' in text:
         # The lines of a cell would pass for rows of other widths.
         top = "\n".join(top_lines(_lines(text), n_rows))
@@ -91,6 +92,18 @@ def top_lines(lines: Iterable[str], n_rows: int) -> list[str]:
         if not n_rows:
             break
     return top
+
+
+def _without_margin(text: bytes) -> bytes:
+    """Drop the columns to the left of a spreadsheet's table, which hold titles at most."""
+    while margin := _MARGIN.search(text[:_BLOCK]):
+        mark = margin[1]
+        other = rb"[^%b\r\n]" % mark
+        # A title is followed by marks alone, as many as the table is wide.
+        if re.search(rb"(?m)^%b+(%b+%b|\r?$)" % (other, mark, other), text):
+            break
+        text = re.sub(rb"(?m)^" + mark, b"", text)
+    return text
 
 
 def _join_cells(path: Path, text: bytes, layout: Layout) -> bytes:
@@ -254,8 +267,5 @@ def _sheet_text(path: Path, data: bytes) -> str:
     if others:
         logger.warning("Read the sheet %r of %s, and not %s.", first, path, listing(others))
     sheet = sheets[first].fillna("")
-    n_filled = sheet.ne("").sum(axis=1)
-    below_titles = sheet[(n_filled >= n_filled[n_filled > 0].median()).cummax()]
-    sheet = sheet.loc[:, below_titles.ne("").any().cummax()]  # a table need not start in column A
     cells = sheet.replace({r"\r?\n": LINE_BREAK, r"^(\d{4}-\d\d-\d\d) 00:00:00$": r"\1"}, regex=True)
     return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")

@@ -76,6 +76,39 @@ def test_cell_levels_are_removed_by_default_for_ch():
     assert abs(np.corrcoef(embedded(adata, cell_offset=False)[:, 0], adata.obs["true_level"])[0, 1]) > 0.9
 
 
+def of_both_sexes(context):
+    """Return cells of one kind, half of which have far less methylation at the last tenth of the features."""
+    adata = simulate(120, 1000, marker_share=0, context=context, rng=18)
+    adata.obs["female"], on_x = np.arange(120) % 2 == 0, np.arange(1000) >= 900
+    adata.var["chrom"] = np.where(on_x, "chrX", "chr1")
+    adata.layers["mc"][np.ix_(adata.obs["female"], on_x)] //= 8
+    return adata
+
+
+@pytest.mark.parametrize("case", ["column", "names", "ranked", "CH", "CH with totals"])
+def test_sex_shapes_the_embedding_only_when_asked(case):
+    adata = of_both_sexes(case[:2] if "CH" in case else "CG")
+    if case == "names":
+        adata.var_names = [f"{chrom[3:]}:{at}-{at + 1}" for at, chrom in enumerate(adata.var.pop("chrom"))]
+    if case == "ranked":
+        adata.var["hvf_rank"] = np.arange(1000.0, 0, -1)
+    if case == "CH with totals":
+        adata.obs["mc_CH"], adata.obs["cov_CH"] = (adata.layers[name].sum(axis=1) for name in ("mc", "cov"))
+    assert share_of_like_neighbours(embedded(adata), adata.obs["female"]) < 0.56
+    for options in ({"exclude_chroms": []}, {"mask_var": np.ones(1000, bool)}):
+        assert share_of_like_neighbours(embedded(adata, **options), adata.obs["female"]) > 0.9
+
+
+def test_chromosomes_can_be_excluded_by_name():
+    adata = of_both_sexes("CG")
+    mv.tl.embed(adata, exclude_chroms="1")
+    assert np.flatnonzero(adata.varm["embed_loadings"].any(axis=1))[0] == 900
+    np.testing.assert_array_equal(embedded(adata[:, 900:].copy()), adata.obsm["X_methvar"])
+    for names, message in [(["chr1", "chrX"], "leaves none"), ("chrQ", "'chrQ', where no feature")]:
+        with pytest.raises(ValueError, match=message):
+            mv.tl.embed(adata, exclude_chroms=names)
+
+
 @pytest.mark.parametrize("max_cells", [None, 50])
 @pytest.mark.parametrize("layout", LAYOUTS[1:])
 def test_layouts_agree(small, layout, max_cells):

@@ -7,6 +7,7 @@ from scipy.special import logit
 
 from methvar._checks import listing
 from methvar._logging import warn
+from methvar.core.counts.margins import margins
 from methvar.core.counts.offsets import LIMIT, Offsets, estimate_offsets
 from methvar.core.counts.tiles import Counts
 
@@ -24,17 +25,31 @@ def uses_cell_offset(adata: AnnData, cell_offset: CellOffset) -> bool | str:
     return is_non_cg(adata) if cell_offset is None else cell_offset
 
 
-def get_offsets(adata: AnnData, counts: Counts, *, cell_offset: CellOffset, batch_key: str | None) -> Offsets | None:
-    """Resolve `cell_offset` and `batch_key` on all the features' counts; None if neither applies."""
+def get_offsets(
+    adata: AnnData,
+    counts: Counts,
+    *,
+    cell_offset: CellOffset,
+    batch_key: str | None,
+    excluded: np.ndarray | None = None,
+) -> Offsets | None:
+    """Resolve `cell_offset` and `batch_key` on all the features' counts; None if neither applies.
+
+    The features that `excluded` flags have no part in the cells' levels.
+    """
     cell = uses_cell_offset(adata, cell_offset)
     if not cell and batch_key is None:
         return None
     batch = None if batch_key is None else labels(adata, "obs", batch_key, argument="batch_key")
     if batch is not None and len(batch.categories) > adata.n_obs / 2:
         raise ValueError(f"`batch_key={batch_key!r}` has under two cells per batch, which leaves no variation to see.")
-    offsets = estimate_offsets(
-        counts, cell=bool(cell) and _known_levels(adata, cell), batch=None if batch is None else batch.codes
-    )
+    if cell and excluded is not None and excluded.any():
+        levels = _known_levels(adata, cell, counts.select(np.flatnonzero(excluded)))
+        if levels is True:
+            levels = estimate_offsets(counts.select(np.flatnonzero(~excluded)), cell=True).cell
+    else:
+        levels = bool(cell) and _known_levels(adata, cell)
+    offsets = estimate_offsets(counts, cell=levels, batch=None if batch is None else batch.codes)
     if (extreme := np.abs(offsets.cell) >= LIMIT).any():
         warn(
             f"The global levels of {listing(adata.obs_names[extreme])} are over {np.exp(LIMIT):.0f} times the "
@@ -44,7 +59,7 @@ def get_offsets(adata: AnnData, counts: Counts, *, cell_offset: CellOffset, batc
     return offsets
 
 
-def _known_levels(adata: AnnData, cell_offset: bool | str) -> np.ndarray | bool:
+def _known_levels(adata: AnnData, cell_offset: bool | str, excluded: Counts | None = None) -> np.ndarray | bool:
     """Return the cells' logit levels, or True if they must be estimated from the features at hand.
 
     A few selected features would pass their own signal off as the cells' level, so wider sources come first.
@@ -59,7 +74,13 @@ def _known_levels(adata: AnnData, cell_offset: bool | str) -> np.ndarray | bool:
                 f"Check {listing(adata.obs_names[bad | rates.isna()])}."
             )
     elif is_non_cg(adata) and set(totals) <= set(adata.obs.columns):
-        rates = column(adata, "obs", totals[0]) / column(adata, "obs", totals[1])
+        mc, cov = (column(adata, "obs", name) for name in totals)
+        if excluded is not None:
+            sums = margins(excluded)
+            # Features that overlap count some sites twice, which may leave nothing.
+            is_left = (mc > sums.cell_mc) & (cov > sums.cell_cov)
+            mc, cov = mc - is_left * sums.cell_mc, cov - is_left * sums.cell_cov
+        rates = mc / cov
     elif name := _wider_levels(adata):
         return column(adata, "obs", name).to_numpy(float)
     else:

@@ -1,12 +1,16 @@
 """A modality as the embedding takes it: which of its features, and net of what."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
+from methvar._checks import check_integer, listing
 from methvar.core.counts.offsets import Offsets
 from methvar.core.embed.embedding import Genes, Methylation, View, rough_ranking
+from methvar.genome.chromosomes import chrom_key, excluded_keys, unknown_exclusions
 
 from .access import CellOffset, Mask, column, feature_mask
 from .counts import get_counts
@@ -18,6 +22,10 @@ from .records import result_column
 # Few cells rank features poorly and make each one cheap, so the default takes more of them: as many as give this
 # many entries, within these bounds. Genes are measured in every cell, and fewer are enough.
 _DEFAULT_ENTRIES, _FEWEST_FEATURES, _MOST_FEATURES, _DEFAULT_GENES = 2**25, 5000, 20_000, 2000
+# The sample that loadings are learned on takes 8 bytes an entry.
+_SAMPLE_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**26, 2000, 20_000
+_SEX_CHROMS = ("X", "Y", "Z", "W")
+_CHROM_IN_NAME = r"^(\w+?)(?::\d|[_-]\d+[_-]\d)"
 
 
 class Offer(NamedTuple):
@@ -26,20 +34,48 @@ class Offer(NamedTuple):
     features: np.ndarray
     ranked: bool
     masked: bool
+    excluded: np.ndarray
+    """Flags the features that are left out for their chromosome."""
 
 
-def offer(adata: AnnData, mask_var: Mask, key: str, is_rna: bool) -> Offer:
-    """Return the ranking under `key` or, if there is a mask or no ranking, the mask."""
+def offer(adata: AnnData, mask_var: Mask, key: str, is_rna: bool, exclude_chroms: str | Sequence[str] | None) -> Offer:
+    """Return the ranking under `key` or, if there is a mask or no ranking, the mask; less the excluded chromosomes."""
+    features, ranked, masked = _candidates(adata, mask_var, key, is_rna)
+    excluded = _on_chroms(
+        adata, (_SEX_CHROMS if mask_var is None else ()) if exclude_chroms is None else exclude_chroms
+    )
+    if excluded.any() and excluded[features].all():
+        if exclude_chroms is not None:
+            raise ValueError("`exclude_chroms` leaves none of the chosen features. Exclude fewer.")
+        excluded[:] = False  # data of the sex chromosomes alone
+    return Offer(features[~excluded[features]] if ranked else features & ~excluded, ranked, masked, excluded)
+
+
+def _on_chroms(adata: AnnData, names: str | Sequence[str]) -> np.ndarray:
+    """Flag the features on these chromosomes, by ``var["chrom"]`` or else by names such as ``chrX:100-200``."""
+    if "chrom" in adata.var:
+        located = column(adata, "var", "chrom")
+    else:
+        located = adata.var_names.astype(str).str.extract(_CHROM_IN_NAME, expand=False)
+    codes, chroms = pd.factorize(located, use_na_sentinel=False)
+    keys = excluded_keys(names)
+    if unknown := unknown_exclusions(keys, chroms):
+        raise ValueError(f"`exclude_chroms` names {listing(unknown)}, where no feature lies. Check `var['chrom']`.")
+    return np.isin([chrom_key(name) for name in chroms], list(keys))[codes]
+
+
+def _candidates(adata: AnnData, mask_var: Mask, key: str, is_rna: bool) -> tuple[np.ndarray, bool, bool]:
+    """Return the first three fields of an `Offer`."""
     rank_column = "rna_rank" if is_rna else result_column("hvf_rank", key, "hvf")
     if is_rna and mask_var is None and "highly_variable" in adata.var:
         mask_var = "highly_variable"
     if mask_var is None and rank_column in adata.var:
         rank = column(adata, "var", rank_column).to_numpy(float)
         ranked = np.flatnonzero(np.isfinite(rank))
-        return Offer(ranked[np.argsort(rank[ranked])], ranked=True, masked=False)
+        return ranked[np.argsort(rank[ranked])], True, False
     if mask_var is None and key != "hvf" and not is_rna:
         raise ValueError(f"`key={key!r}` names no ranking. Call `methvar.tl.hvf(key_added={key!r})` first.")
-    return Offer(feature_mask(adata, mask_var), ranked=False, masked=mask_var is not None)
+    return feature_mask(adata, mask_var), False, mask_var is not None
 
 
 def view(
@@ -63,7 +99,8 @@ def view(
         )
         return View(label, Genes(get_expression(adata), batch, genes), cells)
     counts = get_counts(adata)
-    offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key) or Offsets.none(counts.shape)
+    offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=batch_key, excluded=offered.excluded)
+    offsets = offsets or Offsets.none(counts.shape)
     most = int(np.clip(_DEFAULT_ENTRIES // adata.n_obs, _FEWEST_FEATURES, _MOST_FEATURES))
     if offered.ranked:
         features = offered.features[: n_top or most]
@@ -73,3 +110,11 @@ def view(
         # This pass also leaves out the empty features, which would otherwise take room in the sample.
         features = rough_ranking(counts, offsets, offered.features)[: None if offered.masked else most]
     return View(label, Methylation(counts, offsets, np.sort(features)), cells)
+
+
+def sampled(cells: np.ndarray, n_features: int, max_cells: int | None, rng: np.random.Generator) -> np.ndarray:
+    """Return the rising cells to learn loadings on."""
+    if max_cells is None:
+        max_cells = int(np.clip(_SAMPLE_ENTRIES // max(n_features, 1), _FEWEST_SAMPLED, _MOST_SAMPLED))
+    check_integer("max_cells", max_cells, minimum=2)
+    return cells if len(cells) <= max_cells else np.sort(rng.choice(cells, max_cells, replace=False))

@@ -23,15 +23,14 @@ from methvar._data import (
 )
 from methvar._data.modalities import cell_positions
 from methvar._data.results import store_jointly
-from methvar._data.views import offer, view
+from methvar._data.views import offer, sampled, view
 from methvar._docs import documented
 from methvar._logging import logger, progress, timed, warn
 from methvar._parallel import takes_n_jobs
 from methvar.core.embed.embedding import Methylation, embed_cells
+from methvar.genome.chromosomes import excluded_keys
 
 DEFAULT_COMPS, MAX_COMPS = 15, 100
-# The sample that the loadings are learned on takes 8 bytes an entry.
-_SAMPLE_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**26, 2000, 20_000
 
 
 @takes_n_jobs
@@ -42,6 +41,7 @@ def embed(
     n_comps: int | None = None,
     n_top: int | None = None,
     mask_var: "Mask | Mapping[str, Mask]" = None,
+    exclude_chroms: str | Sequence[str] | None = None,
     cell_offset: CellOffset = None,
     batch_key: str | None = None,
     max_cells: int | None = None,
@@ -68,6 +68,9 @@ def embed(
     mask_var
         The features to use instead, as booleans or a ``var`` column. For several modalities, a column that all have,
         or a mapping from some of their names to masks.
+    exclude_chroms
+        Chromosomes whose features are left out. By default X and Y (or Z and W), so that cells do not part by sex,
+        unless `mask_var` chooses the features. ``[]`` keeps all.
     cell_offset, batch_key
         Remove each cell's global level (the default for non-CG contexts), or each batch's mean at every feature, as in
         :func:`methvar.tl.fit`.
@@ -121,7 +124,7 @@ def embed(
     is_rna = {name: joint and not {"mc", "cov"} & set(part.layers) for name, part in parts.items()}
     if all(is_rna.values()):
         check_unused(embed, "on expression alone", cell_offset=cell_offset, key=key)
-    offers = {name: offer(part, masks.get(name), key, is_rna[name]) for name, part in parts.items()}
+    offers = {name: offer(part, masks.get(name), key, is_rna[name], exclude_chroms) for name, part in parts.items()}
     if not any(one.ranked and not is_rna[name] for name, one in offers.items()):
         check_unused(embed, "when `mask_var` chooses the features", key=key)
     if not any(one.ranked for one in offers.values()):
@@ -137,7 +140,7 @@ def embed(
     ]
     features = {name: one.source.features for name, one in zip(parts, views, strict=True)}
     n_features, generator = sum(map(len, features.values())), np.random.default_rng(rng)
-    sample = _sample(np.unique(np.concatenate(list(cells.values()))), n_features, max_cells, generator)
+    sample = sampled(np.unique(np.concatenate(list(cells.values()))), n_features, max_cells, generator)
     n_comps = _components(n_comps, len(sample), n_features)
     with timed(f"Embedded {len(cell_names):,} cells on {n_features:,} features"):
         logger.info(
@@ -154,6 +157,7 @@ def embed(
     params: dict[str, Any] = {
         "n_comps": n_comps,
         "n_top": n_top,
+        "exclude_chroms": None if exclude_chroms is None else list(excluded_keys(exclude_chroms).values()),
         "batch_key": batch_key,
         "max_cells": max_cells,
         "rng": rng,
@@ -185,13 +189,6 @@ def embed(
     offsets = cast(Methylation, views[0].source).offsets
     whole = replace(scores, inputs=inputs, varm={f"{key_added}_loadings": loadings[mod]})
     return store(data, names[0], whole, estimated_levels(parts[mod], offsets, levels[0]), copy=copy)
-
-
-def _sample(cells: np.ndarray, n_features: int, max_cells: int | None, rng: np.random.Generator) -> np.ndarray:
-    if max_cells is None:
-        max_cells = int(np.clip(_SAMPLE_ENTRIES // max(n_features, 1), _FEWEST_SAMPLED, _MOST_SAMPLED))
-    check_integer("max_cells", max_cells, minimum=2)
-    return cells if len(cells) <= max_cells else np.sort(rng.choice(cells, max_cells, replace=False))
 
 
 def _components(n_comps: int | None, n_cells: int, n_features: int) -> int:

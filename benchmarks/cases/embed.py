@@ -65,6 +65,40 @@ def embed_windows(size, folder):
     return Job(described(adata.shape), lambda: mv.tl.embed(adata))
 
 
+def mapped(size):
+    adata = cell_types(*CELLS_AND_FEATURES[size])
+    mv.tl.embed(adata)
+    adata.obsm["X_umap"] = adata.obsm["X_methvar"][:, :2]
+    return adata
+
+
+@case("tl.impute")
+def impute(size, folder):
+    adata = mapped(size)
+    return Job(described(adata.shape), lambda: mv.tl.impute(adata), "tl.embed", lambda: mv.tl.embed(adata))
+
+
+@case("tl.project")
+def project(size, folder):
+    reference = mapped(size)
+    query = reference.copy()
+    job = Job(described(query.shape) + ", on as many", lambda: mv.tl.project(query, reference, labels="cell_type"))
+    job.baseline_name, job.baseline = "tl.embed", lambda: mv.tl.embed(query)
+    return job
+
+
+@case("pl.umap")
+def umap(size, folder):
+    adata = mapped(size)
+    return Job(described(adata.shape), lambda: render(mv.pl.umap(adata, "feature_7")))
+
+
+@case("pl.dotplot")
+def dotplot(size, folder):
+    adata = cell_types(*CELLS_AND_FEATURES[size])
+    return Job(described(adata.shape), lambda: render(mv.pl.dotplot(adata, adata.var_names[:40], "cell_type")))
+
+
 @case("tl.rna_variability")
 def rna_variability(size, folder):
     rna = multiome(size)["rna"]

@@ -1,4 +1,4 @@
-"""The embedding against MOFA and PCA on the same features, and its default choice of features against a fixed cut."""
+"""The embedding against MOFA and PCA on the same features, its choice of features, imputation and projection."""
 
 import contextlib
 import importlib.util
@@ -147,6 +147,53 @@ def feature_choices(quick):
             yield row | {"cpu_s": time.process_time() - start, "purity": neighbour_purity(scores, adata.obs[label])}
 
 
+def imputation(cortex):
+    """Yield the log loss of each prediction on a hidden tenth of the entries."""
+    mc, cov = dense_layers(cortex).values()
+    hidden = (np.random.default_rng(0).random(cov.shape) < 0.1) & (cov > 0)
+    adata = AnnData(obs=cortex.obs, layers={"mc": mc * ~hidden, "cov": cov * ~hidden})
+    mv.tl.embed(adata)
+    mv.tl.impute(adata)
+    rates, seen = mc / np.maximum(cov, 1), (cov > 0) & ~hidden
+    overall = ((rates * seen).sum(axis=0) + 0.5) / (seen.sum(axis=0) + 1)
+    same = np.equal.outer(*[cortex.obs["subtype"].to_numpy()] * 2).astype(float)
+    predictions = {
+        "tl.impute": adata.layers["imputed"],
+        "subtype's mean": (same @ (rates * seen) + overall) / (same @ seen + 1),
+        "feature's mean": overall,
+    }
+    for name, p in predictions.items():
+        loss = -(rates * np.log(p) + (1 - rates) * np.log(1 - p))[hidden].mean()
+        yield {"data": "Cortex", "method": name, "log_loss": loss}
+
+
+def projection(cortex, splits):
+    """Yield the shares of query cells that get their subtype, and "unknown", in random splits of 70% and 30%."""
+    cortex = AnnData(obs=cortex.obs, var=cortex.var, layers=dense_layers(cortex))
+
+    def outcome(case, query, reference, counted=slice(None)):
+        given = mv.tl.project(query, reference, labels="subtype", copy=True).obs["subtype"].to_numpy(str)[counted]
+        right, unknown = given == query.obs["subtype"].to_numpy(str)[counted], given == "unknown"
+        return {"data": "Cortex", "method": f"tl.project, {case}", "right": right.mean(), "unknown": unknown.mean()}
+
+    for split in range(splits):
+        is_new = np.random.default_rng(split).random(cortex.n_obs) < 0.3
+        reference, query = cortex[~is_new].copy(), cortex[is_new].copy()
+        mv.tl.embed(reference)
+        shallow = thinned(query, 0.3)
+        shallow.var_names = query.var_names
+        yield outcome("whole", query, reference)
+        yield outcome("30% of entries", shallow, reference)
+        yield outcome("half of the features", query[:, ::-2].copy(), reference)
+        for subtype in sorted(set(cortex.obs["subtype"])):
+            lacking, is_it = reference[reference.obs["subtype"] != subtype].copy(), query.obs["subtype"] == subtype
+            mv.tl.embed(lacking)
+            yield outcome(f"{subtype} alone", query[is_it].copy(), reference)
+            yield outcome(f"{subtype} new", query, lacking, is_it.to_numpy())
+            yield outcome(f"others beside new {subtype}", query, lacking, ~is_it.to_numpy())
+            yield outcome(f"{subtype} new and alone", query[is_it].copy(), lacking)
+
+
 def main(out: Path, quick: bool = False):
     methods = {"methvar": embed, "PCA": pca}
     if importlib.util.find_spec("mofapy2"):
@@ -165,6 +212,8 @@ def main(out: Path, quick: bool = False):
             if "depth" in adata.obs:
                 row["shallow_share"] = largest_shallow_share(scores, adata.obs["depth"])
             rows.append(row)
+    if (cortex := real_cells("snmc_cortex_luo2017")) is not None:
+        rows += [*imputation(cortex), *projection(cortex, 1 if quick else 10)]
     table = pd.DataFrame([*rows, *feature_choices(quick)])
     table.to_csv(out / "embedding.tsv", sep="\t", index=False, float_format="%.3g")
 

@@ -28,6 +28,7 @@ def mdata():
     met.var_names = ["twice", "twice", *met.var_names[2:]]
     met.obs[COLUMN] = met.obs["stage"].cat.rename_categories(NAMES)
     met.var["class"] = np.tile(NAMES, 30)
+    met.obsm["X_umap"] = np.random.default_rng(0).normal(size=(80, 2))
     mv.pp.qc(met)
     mv.tl.fit(met, trend_key="class")
     mv.tl.hvf(met, n_top=10)
@@ -40,6 +41,8 @@ PLOTS = {
     "qc": {"groupby": COLUMN},
     "heatmap": {"features": NAMES, "groupby": COLUMN},
     "marker_heatmap": {},
+    "umap": {"color": [COLUMN, *NAMES]},
+    "dotplot": {"features": {NAMES[0]: NAMES[:2], NAMES[3]: NAMES[2:]}, "groupby": COLUMN},
     "feature_rates": {"feature": NAMES[0]},
     "volcano": {"labels": NAMES, "group": NAMES[2]},
     "ma": {"labels": NAMES},
@@ -115,7 +118,9 @@ def test_a_group_that_was_not_tested(context):
         mv.pl.marker_heatmap(adata, groups="lone")
 
 
-@pytest.mark.parametrize("plot", [*sorted(set(PLOTS) - {"qc", "rna_gene"}), "efdr", "convergence", "estimated_vs_true"])
+@pytest.mark.parametrize(
+    "plot", [*sorted(set(PLOTS) - {"qc", "rna_gene", "umap", "dotplot"}), "efdr", "convergence", "estimated_vs_true"]
+)
 @pytest.mark.parametrize("key", ["typo", "qc"])
 def test_a_key_that_names_no_such_result_is_refused(mdata, plot, key):
     options = {"feature": "Gene9", "groupby": "stage"} if plot == "feature_rates" else {}

@@ -60,6 +60,16 @@ def test_every_plot_draws(folder):
     assert all(ax.has_data() for ax in drawn)
 
 
+def test_old_embeddings_impute_and_take_new_cells(adata, folder):
+    mv.tl.impute(adata)
+    assert np.isfinite(adata.layers["imputed"]).all()
+    again = mv.tl.project(adata.copy(), adata, labels="group", copy=True)
+    assert np.corrcoef(again.obsm["X_methvar"][:, 0], adata.obsm["X_methvar"][:, 0])[0, 1] > 0.9
+    mdata = read_h5mu(folder)
+    mv.tl.impute(mdata, mod="met", key="joint")
+    assert np.isfinite(mdata["met"].layers["imputed"]).all()
+
+
 def test_peaks_open_and_are_replaced_whole(folder):
     peaks = ad.read_h5ad(folder / "peaks.h5ad")
     assert_as_written(mv.get.peak_clusters(peaks), folder / "tables/peaks.csv")

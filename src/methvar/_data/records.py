@@ -18,9 +18,9 @@ from .upgrade import upgraded
 Record: TypeAlias = Mapping[str, Any]
 
 STEPS = {
-    **{tool: f"pp.{tool}" for tool in ("qc", "filter", "filter_cells", "rates")},
+    **{tool: f"pp.{tool}" for tool in ("qc", "filter", "filter_cells", "doublets", "rates")},
     **{tool: f"pp.{tool}" for tool in ("cpg_density", "nearest_gene", "annotate_peaks")},
-    **{tool: f"tl.{tool}" for tool in ("fit", "hvf", "lvf", "diff", "embed")},
+    **{tool: f"tl.{tool}" for tool in ("fit", "hvf", "lvf", "diff", "embed", "impute", "project")},
     **{tool: f"tl.{tool}" for tool in ("rna_variability", "peak_clusters", "site_profile", "variable_regions")},
     "cell_offset": "tl.fit",
     "cluster": "cli.run",

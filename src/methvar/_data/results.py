@@ -21,7 +21,7 @@ Names: TypeAlias = Mapping[str, Sequence[str]]
 
 # HDF5 and zarr take slashes for folders, and keep names that start with a dot or two underscores for themselves.
 _SAVABLE = re.compile(r"(?![.\s]|__|_index$|zarr\.json$)[^/\\\0]+")
-SLOTS = ("obs", "var", "obsm", "varm")
+SLOTS = ("obs", "var", "obsm", "varm", "layers")
 # Writing one of these starts the analysis anew, so outdated results go.
 _FRESH_STARTS = ("filter", "fit")
 # These stay even then: they claim nothing about a feature, and scanpy's graphs and maps are built on them.
@@ -43,6 +43,7 @@ class Result:
     var: Mapping[str, Any] = field(default_factory=dict)
     obsm: Mapping[str, Any] = field(default_factory=dict)
     varm: Mapping[str, Any] = field(default_factory=dict)
+    layers: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def wrote(self) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@ from ._diagnostics import convergence as convergence
 from ._diagnostics import estimated_vs_true as estimated_vs_true
 from ._diff import ma as ma
 from ._diff import volcano as volcano
+from ._dotplot import dotplot as dotplot
 from ._embed import variance_explained as variance_explained
 from ._heatmap import heatmap as heatmap
 from ._locus import locus as locus
@@ -19,3 +20,4 @@ from ._selection import efdr as efdr
 from ._selection import tail_probability as tail_probability
 from ._site_profile import site_profile as site_profile
 from ._summary import summary as summary
+from ._umap import umap as umap

@@ -136,7 +136,7 @@ def draw_rates(
     at_row, at_cell = np.nonzero(~np.isnan(matrix))
     observed = matrix[at_row, at_cell]
     colours = matplotlib.colormaps["viridis"].with_extremes(bad="none")  # no rate is near white
-    scale = Normalize(0, _colour_limit(observed) if is_non_cg(adata) else 1)
+    scale = rate_scale(adata, observed)
     image = PooledImage(ax, (at_row, at_cell, observed), matrix.shape, cmap=colours, norm=scale)
     label = f"{adjustment.label('Methylation rate')}\n(blank: unobserved)"
     ax.figure.colorbar(image, ax=ax, label=label, fraction=0.04, pad=0.02)
@@ -168,10 +168,11 @@ def named_features(adata: AnnData, features: Sequence[str], label_key: str | Non
     return np.array([at for positions in found.values() for at in positions], np.int64)
 
 
-def _colour_limit(rates: np.ndarray) -> float:
-    """Return the top of the colour scale for non-CG rates: the 99th percentile, or 1 if that is 0 or more than 1."""
-    top = float(np.quantile(rates, 0.99)) if len(rates) else 0
-    return top if 0 < top < 1 else 1
+def rate_scale(adata: AnnData, rates: np.ndarray) -> Normalize:
+    """Span 0 to 1 or, for non-CG rates, 0 to their 99th percentile if that lies between."""
+    rates = rates[np.isfinite(rates)]
+    top = float(np.quantile(rates, 0.99)) if len(rates) and is_non_cg(adata) else 1
+    return Normalize(0, top if 0 < top < 1 else 1)
 
 
 def _sample(codes: np.ndarray) -> np.ndarray:

@@ -19,6 +19,11 @@ def shuffled(n: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(n)
 
 
+def dot_size(n: int, largest: float = 12) -> float:
+    """Return the area of each of `n` dots in a cloud."""
+    return float(np.clip(12_000 / max(n, 1), 2, largest))
+
+
 def points(
     ax: Axes, x: np.ndarray, y: np.ndarray, codes: np.ndarray, colors: Sequence[Any], *, largest: float = 12
 ) -> list[Line2D]:
@@ -27,7 +32,7 @@ def points(
     Dots that have a negative code or no position are left out. The cloud is rasterised, so vector files stay small.
     """
     drawn = np.flatnonzero((codes >= 0) & np.isfinite(x + y))
-    drawn, size = drawn[shuffled(len(drawn))], float(np.clip(12_000 / max(len(drawn), 1), 2, largest))
+    drawn, size = drawn[shuffled(len(drawn))], dot_size(len(drawn), largest)
     present = np.unique(codes[drawn])
     faces = to_rgba_array(colors)[present if len(present) == 1 else codes[drawn]]
     ax.scatter(x[drawn], y[drawn], s=size, facecolors=faces, linewidths=0, rasterized=True)

@@ -3,7 +3,9 @@ from ._embed import embed as embed
 from ._fit import fit as fit
 from ._hvf import hvf as hvf
 from ._hvf import lvf as lvf
+from ._impute import impute as impute
 from ._peak_clusters import peak_clusters as peak_clusters
+from ._project import project as project
 from ._rna_variability import rna_variability as rna_variability
 from ._site_profile import site_profile as site_profile
 from ._variable_regions import variable_regions as variable_regions

@@ -55,9 +55,9 @@ class Counts:
         """Cells and features."""
         return self.cov.shape
 
-    def select(self, columns: np.ndarray) -> "Counts":
+    def select(self, columns: np.ndarray | slice) -> "Counts":
         """Keep the features at these positions."""
-        if np.array_equal(columns, np.arange(self.shape[1])):
+        if not isinstance(columns, slice) and np.array_equal(columns, np.arange(self.shape[1])):
             return self
         names = self.names and (self.names[0], self.names[1][columns])
         return replace(self, mc=self.mc[:, columns], cov=self.cov[:, columns], names=names)

@@ -1,26 +1,25 @@
 """Embed cells: learn factors on a bounded sample of them, then place all of them in one more pass."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
 from methvar.core.counts.offsets import Offsets
-from methvar.core.counts.summary import Summary, moments, summarise, summarise_observed
-from methvar.core.counts.tiles import TILE_ENTRIES, Counts, Tile, picked
+from methvar.core.counts.summary import summarise, summarise_observed
+from methvar.core.counts.tiles import Counts, Tile, picked
 from methvar.core.decision import ranks
 from methvar.core.rna.expression import Expression
 from methvar.core.tracking import Track, untracked
 
-from .factors import Entries, Factors, fit_factors, joint_evidence
+from .baseline import Baseline, bands, variation
+from .factors import Entries, Factors, Loadings, fit_factors, joint_evidence
 from .relevance import learn_relevance
 
-# Each feature's moment estimate of gamma is mixed with this many cells' worth of the average one.
-_GAMMA_PRIOR_CELLS = 20
 _CELL_PRIOR_ENTRIES = 20
 _BINS_OF_MEANS = 20
 
@@ -41,18 +40,10 @@ class EntrySource(Protocol):
         """Yield the entries of all cells, piece by piece, with their rows and columns."""
 
 
-def _variation(summary: Summary) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return each feature's logit mean, its gamma, the number of cells that tell of gamma, and whether it varies."""
-    level, dispersion, cells = moments(summary)
-    hits, misses, sites = summary.totals()[:, :, 0]
-    # Cells with one site say nothing of gamma.
-    return level, expit(dispersion), np.minimum(cells, sites - cells), (cells > 1) & (hits > 0) & (misses > 0)
-
-
 def rough_ranking(counts: Counts, offsets: Offsets, mask: np.ndarray) -> np.ndarray:
     """Return the features in `mask` that vary, the most variable first, from one pass over the counts."""
     features, summary, _ = summarise_observed(counts, offsets=offsets)
-    level, gamma, known, varies = _variation(summary)
+    level, gamma, known, varies = variation(summary)
     kept = varies & mask[features]
     return features[kept][np.argsort(_rough_ranks(level[kept], gamma[kept], known[kept]))]
 
@@ -64,6 +55,19 @@ def _rough_ranks(level: np.ndarray, gamma: np.ndarray, known: np.ndarray) -> np.
     return ranks((gamma / typical - 1) * np.sqrt(known))
 
 
+def _tiles(counts: Counts, rows: np.ndarray, features: np.ndarray) -> Iterator[Tile]:
+    tiles = counts.map(partial(picked, rows, features), "Reading features")
+    return (tile for _, _, tile in tiles if tile.cov.size)
+
+
+def load(counts: Counts, rows: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return ``mc`` and ``cov`` at these rising rows and features."""
+    mc, cov = np.empty((2, len(rows), len(features)), np.int32)
+    for tile in _tiles(counts, rows, features):
+        mc[tile.rows, tile.cols], cov[tile.rows, tile.cols] = tile.mc, tile.cov
+    return mc, cov
+
+
 @dataclass
 class Methylation:
     """Counts as working residuals on the logit scale, weighted by their beta-binomial precision."""
@@ -71,49 +75,41 @@ class Methylation:
     counts: Counts
     offsets: Offsets
     features: np.ndarray
+    baseline: Baseline = field(init=False)
+    """Set by `learn`."""
 
     def learn(self, rows: np.ndarray) -> tuple[Entries, np.ndarray, np.ndarray]:
         """See :class:`EntrySource`."""
-        mc, cov = np.empty((2, len(rows), len(self.features)), np.int32)
-        for tile in self._tiles(rows):
-            mc[tile.rows, tile.cols], cov[tile.rows, tile.cols] = tile.mc, tile.cov
-        offsets = replace(self.offsets, cell=self.offsets.cell[rows], batch=self.offsets.batch[rows])
-        level, gamma, known, varies = _variation(summarise(Counts(mc, cov), offsets=offsets.select(self.features)))
+        mc, cov = load(self.counts, rows, self.features)
+        level, gamma, known, varies = variation(summarise(Counts(mc, cov), offsets=self._offsets_of(rows)))
         if not varies.all():
             mc, cov = mc.compress(varies, axis=1), cov.compress(varies, axis=1)
-        self.features, self._level = self.features[varies], level[varies]
-        gamma, known = gamma[varies], known[varies]
-        average = gamma @ known / max(known.sum(), 1)
-        self._gamma = np.divide(
-            known * gamma + _GAMMA_PRIOR_CELLS * average, known + _GAMMA_PRIOR_CELLS, dtype=np.float32
-        )
+        level, gamma, known = level[varies], gamma[varies], known[varies]
+        self.features, self.baseline = self.features[varies], Baseline.pooled(level, gamma, known)
+        return self._overwritten(mc, cov, rows), varies, _rough_ranks(level, gamma, known)
 
+    def entries_of(self, rows: np.ndarray) -> Entries:
+        """Return the entries of these rising rows."""
+        return self._overwritten(*load(self.counts, rows, self.features), rows)
+
+    def _offsets_of(self, rows: np.ndarray) -> Offsets:
+        return replace(self.offsets, cell=self.offsets.cell[rows], batch=self.offsets.batch[rows]).select(self.features)
+
+    def _overwritten(self, mc: np.ndarray, cov: np.ndarray, rows: np.ndarray) -> Entries:
         # The entries overwrite the counts, which halves the memory needed.
-        entries, offsets = Entries(cov.view(np.float32), mc.view(np.float32)), offsets.select(self.features)
-        height = max(TILE_ENTRIES // 16 // max(len(self.features), 1), 1)
-        for band in (slice(first, first + height) for first in range(0, len(rows), height)):
-            tile = Tile(band, slice(None), mc[band], cov[band])
-            entries.weight[band], entries.weighted[band] = self._entries(offsets, tile)
-        return entries, varies, _rough_ranks(self._level, gamma, known)
+        entries, offsets = Entries(cov.view(np.float32), mc.view(np.float32)), self._offsets_of(rows)
+        for tile in bands(mc, cov):
+            entries.weight[tile.rows], entries.weighted[tile.rows] = self._entries(offsets, tile)
+        return entries
 
     def stream(self) -> Iterator[tuple[slice, slice, Entries]]:
         """See :class:`EntrySource`."""
         offsets = self.offsets.select(self.features)
-        for tile in self._tiles(np.arange(self.counts.shape[0])):
+        for tile in _tiles(self.counts, np.arange(self.counts.shape[0]), self.features):
             yield tile.rows, tile.cols, self._entries(offsets, tile)
 
-    def _tiles(self, rows: np.ndarray) -> Iterator[Tile]:
-        tiles = self.counts.map(partial(picked, rows, self.features), "Reading features")
-        return (tile for _, _, tile in tiles if tile.cov.size)
-
     def _entries(self, offsets: Offsets, tile: Tile) -> Entries:
-        mean = np.float32(expit(self._level[tile.cols]))
-        expected, totals = offsets.rates(self._level, tile.rows, tile.cols), tile.cov.astype(np.float32)
-        variance = expected * (1 - expected)
-        # Variation that is constant on the logit scale makes gamma proportional to p (1 - p).
-        gamma = np.minimum(self._gamma[tile.cols] / (mean * (1 - mean)) * variance, np.float32(0.999))
-        worth = 1 / (1 + (totals - 1) * gamma)
-        return Entries(totals * variance * worth, (tile.mc.astype(np.float32) - totals * expected) * worth)
+        return self.baseline.entries(offsets.rates(self.baseline.level, tile.rows, tile.cols), tile)
 
 
 @dataclass
@@ -173,7 +169,7 @@ def embed_cells(
     track: Track = untracked,
 ) -> Embedding:
     """Learn `n_comps` factors on the cells at the rising positions `sample`, and place all `n_cells` cells."""
-    with _blas().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         learned, varying, relevance = zip(*(_learn(view, sample, n_comps, rng) for view in views), strict=True)
         factors = fit_factors(learned, relevance, n_comps, rng, track)
         if len(sample) == n_cells:
@@ -193,22 +189,39 @@ def embed_cells(
 def _place_streamed(views: Sequence[View], n_cells: int, factors: Factors) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     gathered = []
     for view, loadings in zip(views, factors.views, strict=True):
-        # The extra row stays zero, and stands for the cells that the view lacks.
-        evidence = np.zeros((len(view.cells) + 1, len(loadings.second) - 1), np.float32)
-        sums, row_of_cell = np.zeros((2, len(evidence))), np.full(n_cells, -1)
-        for rows, cols, entries in view.source.stream():
-            evidence[rows] += loadings.evidence(entries, cols).T
-            sums[:, rows] += entries.squares_and_counts(axis=1)
-        evidence *= _trust(*sums)
+        evidence, row_of_cell = streamed_evidence(view.source, loadings, len(view.cells)), np.full(n_cells, -1)
         row_of_cell[view.cells] = np.arange(len(view.cells))
         gathered.append((evidence, row_of_cell))
     for cells in np.array_split(np.arange(n_cells), n_cells // 2**14 + 1):
         yield factors.place(np.sum([evidence[rows[cells]] for evidence, rows in gathered], axis=0).T.copy())
 
 
+def streamed_evidence(source: EntrySource, loadings: Loadings, n_cells: int) -> np.ndarray:
+    """Return a row of evidence for each cell, and one of zeros that stands for the cells that the source lacks."""
+    evidence, sums = np.zeros((n_cells + 1, len(loadings.second) - 1), np.float32), np.zeros((2, n_cells + 1))
+    for rows, cols, entries in source.stream():
+        evidence[rows] += loadings.evidence(entries, cols).T
+        sums[:, rows] += entries.squares_and_counts(axis=1)
+    evidence *= _trust(*sums)
+    return evidence
+
+
+def trusted(entries: Entries) -> Entries:
+    """Apply each cell's `_trust` to its entries, in place."""
+    trust = _trust(*entries.squares_and_counts(axis=1))
+    for values in entries:
+        values *= trust
+    return entries
+
+
 def _trust(squares: np.ndarray, observed: np.ndarray) -> np.ndarray:
     """Scale down the weights of cells that scatter more than expected, or each would claim a factor of its own."""
     return np.minimum((observed + _CELL_PRIOR_ENTRIES) / (squares + _CELL_PRIOR_ENTRIES), 1).astype(np.float32)[:, None]
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Return a context in which BLAS leaves the threading to `ordered_map`."""
+    return _blas().limit(limits=1, user_api="blas")
 
 
 @cache
@@ -229,10 +242,7 @@ def _learn(
         raise ValueError(
             f"No chosen feature of {view.name} varies over two cells or more. Check the counts and `mask_var`."
         )
-    trust = _trust(*entries.squares_and_counts(axis=1))
-    for values in entries:
-        values *= trust
-    relevance = learn_relevance(entries, rank, n_comps, rng)
+    relevance = learn_relevance(trusted(entries), rank, n_comps, rng)
     if np.array_equal(view.cells[rows], sample):
         return entries, varies, relevance
     aligned = np.zeros((2, len(sample), varies.sum()), np.float32)

@@ -14,7 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from methvar._compile import compiled
 from methvar._parallel import ordered_map
+from methvar.core.counts.tiles import even_spans
 from methvar.core.eigen import leading_eigenvectors
 from methvar.core.tracking import Track, untracked
 
@@ -28,7 +30,8 @@ _TOLERANCE = 3e-4
 _LEAST_SHARE = 0.1
 # The weights that entries come with count for this many cells in each feature's estimate of its noise.
 _NOISE_PRIOR_CELLS = 50.0
-_BAND = 128
+_BAND_ENTRIES = 2**17
+_LEAST_RELIABILITY = 1e-3
 # Five of these cost one sweep. With fewer, the weakest components depend on the random start.
 _POWER_STEPS = 10
 
@@ -42,10 +45,22 @@ class Entries(NamedTuple):
     def squares_and_counts(self, axis: int) -> np.ndarray:
         """Return the weighted sum of squares and the number of observed entries, summed over `axis`."""
         sums = np.zeros((2, self.weight.shape[1 - axis]))
-        for rows in (slice(first, first + _BAND) for first in range(0, len(self.weight), _BAND)):
-            squares = self.weighted[rows] ** 2 / (self.weight[rows] + np.float32(1e-30))
-            sums[:, rows if axis else slice(None)] += squares.sum(axis), np.count_nonzero(self.weight[rows], axis)
+        _add_squares(self.weight, self.weighted, axis == 1, sums)
         return sums
+
+    def subtract(self, design: np.ndarray, coefficients: np.ndarray) -> None:
+        """Take ``design @ coefficients`` off the values, in place."""
+        for rows in even_spans(len(design), max(_BAND_ENTRIES // coefficients.shape[1], 1)):
+            self.weighted[rows] -= self.weight[rows] * (design[rows] @ coefficients)
+
+
+@compiled(error_model="numpy")
+def _add_squares(weight: np.ndarray, weighted: np.ndarray, by_row: bool, sums: np.ndarray) -> None:
+    for row in range(len(weight)):
+        for col in range(weight.shape[1]):
+            square = weighted[row, col] * weighted[row, col] / (weight[row, col] + np.float32(1e-30))
+            sums[0, row if by_row else col] += square
+            sums[1, row if by_row else col] += weight[row, col] != 0
 
 
 class Loadings(NamedTuple):
@@ -70,7 +85,9 @@ def joint_evidence(loadings: Sequence[Loadings], views: Sequence[Entries]) -> np
     return reduce(np.add, map(Loadings.evidence, loadings, views))
 
 
-class _Normal(NamedTuple):
+class Normal(NamedTuple):
+    """The prior of the cells' scores."""
+
     mean: np.ndarray
     covariance: np.ndarray
 
@@ -87,7 +104,7 @@ class Factors:
     """A fitted model, with the map from its factors to principal axes."""
 
     views: list[Loadings]
-    prior: _Normal
+    prior: Normal
     centre: np.ndarray
     to_axes: np.ndarray
     signal: np.ndarray
@@ -100,17 +117,25 @@ class Factors:
     """Each view's weighted sum of squares."""
 
     def place(self, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return cells x components from the cells' evidence, and the share of each position that is determined.
-
-        Posterior means draw shallow cells of all types together at the centre. Dividing by the reliability undoes
-        that, up to twice the spread of well-covered cells.
-        """
+        """Return cells x components from the cells' evidence, and the share of each position that is determined."""
         mean, covariance = self.prior.given(evidence)
-        before = np.sum(self.signal * self.prior.covariance)  # zero if all cells are identical
-        determined = (before - packed.trace(self.signal, covariance)) / (before or 1)
-        reliability, seen = np.clip(determined, 1e-3, 1), evidence.any(axis=0)
-        stretch = seen / np.maximum(reliability, np.sqrt(reliability) / 2)
-        return (mean.T - self.centre) @ self.to_axes * stretch[:, None], reliability * seen
+        reliability, seen = reliability_of(self.signal, self.prior, covariance), evidence.any(axis=0)
+        return (mean.T - self.centre) @ self.to_axes * (seen * stretch(reliability))[:, None], reliability * seen
+
+
+def reliability_of(metric: np.ndarray, prior: Normal, covariance: np.ndarray) -> np.ndarray:
+    """Return the share of the prior's variance in this metric that each packed posterior `covariance` has lost."""
+    before = np.sum(metric * prior.covariance)  # zero if all cells are identical
+    return np.clip((before - packed.trace(metric, covariance)) / (before or 1), _LEAST_RELIABILITY, 1)
+
+
+def stretch(reliability: np.ndarray) -> np.ndarray:
+    """Return what each cell's posterior mean is multiplied by to give its place.
+
+    Posterior means draw shallow cells of all types together at the centre. Dividing by the reliability undoes that, up
+    to twice the spread of well-covered cells.
+    """
+    return 1 / np.maximum(reliability, np.sqrt(reliability.clip(_LEAST_RELIABILITY)) / 2)
 
 
 def fit_factors(
@@ -126,12 +151,12 @@ def fit_factors(
     """
     mean = _starting_scores(views, relevance, n_comps, rng)
     covariance = np.tile(packed.pack(0.01 * np.eye(n_comps))[:, None], mean.shape[1])
-    prior = _Normal(np.zeros(n_comps), np.eye(n_comps))
-    fits = [_ViewFit(view, weights, n_comps) for view, weights in zip(views, relevance, strict=True)]
+    prior = Normal(np.zeros(n_comps), np.eye(n_comps))
+    fits = [ViewFit(view, weights, n_comps) for view, weights in zip(views, relevance, strict=True)]
     places = np.zeros(mean.shape)
     for _ in track(range(_MOST_SWEEPS), "Embedding"):
         mean = _kept_alive(mean, covariance)
-        prior = _Normal(mean.mean(axis=1), _spread(mean) + packed.unpack(covariance.mean(axis=1)))
+        prior = Normal(mean.mean(axis=1), _spread(mean) + packed.unpack(covariance.mean(axis=1)))
         moments = np.vstack([np.ones_like(mean[:1]), mean, covariance + packed.outer(mean)])
         loadings = [fit.update(moments, n_comps + 1) for fit in fits]
         mean, covariance = prior.given(joint_evidence(loadings, views))
@@ -146,7 +171,7 @@ def fit_factors(
 
 
 def _principal_axes(
-    loadings: list[Loadings], prior: _Normal, mean: np.ndarray, metrics: np.ndarray, squares: np.ndarray
+    loadings: list[Loadings], prior: Normal, mean: np.ndarray, metrics: np.ndarray, squares: np.ndarray
 ) -> Factors:
     root = np.linalg.cholesky(_spread(mean) + 1e-7 * prior.covariance)
     strength, axes = (part[..., ::-1] for part in np.linalg.eigh(root.T @ metrics.sum(axis=0) @ root))
@@ -161,14 +186,23 @@ def _principal_axes(
     return Factors(loadings, prior, mean.mean(axis=1), to_axes, metrics.sum(axis=0), on_axes, explained, total)
 
 
-class _ViewFit:
+def noise_precision(residual: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Return what each feature's weights are multiplied by, from its weighted `residual` sum of squares."""
+    return np.divide(cells + _NOISE_PRIOR_CELLS, residual.clip(0) + _NOISE_PRIOR_CELLS, dtype=np.float32)
+
+
+class ViewFit:
     """One view's entries, with the priors of its loadings and noise as they are learned."""
 
     def __init__(self, entries: Entries, relevance: np.ndarray, n_comps: int) -> None:
-        self.entries, self.total_weight = entries, entries.weight.sum(axis=0, dtype=float)
-        self.squares, self.cells = entries.squares_and_counts(axis=0)
+        self.observe(entries)
         self.precision = np.eye(n_comps) * n_comps * self.total_weight.sum() / self.cells.sum()
         self.relevance, self.scale, self.noise_precision = relevance, 1 / relevance, np.ones_like(relevance)
+
+    def observe(self, entries: Entries) -> None:
+        """Take other entries of the same cells and features, and keep the priors."""
+        self.entries, self.total_weight = entries, entries.weight.sum(axis=0, dtype=float)
+        self.squares, self.cells = entries.squares_and_counts(axis=0)
 
     def update(self, moments: np.ndarray, size: int) -> Loadings:
         """Update the loadings, then their priors, from the packed second moments of 1 and the cells' scores."""
@@ -182,9 +216,7 @@ class _ViewFit:
 
         residual = self.squares - 2 * np.einsum("kj,kj->j", mean, pull)
         residual += np.einsum("p,pj,pj->j", packed.pack(2 - np.eye(size)), second, information)
-        self.noise_precision = np.divide(
-            self.cells + _NOISE_PRIOR_CELLS, residual.clip(0) + _NOISE_PRIOR_CELLS, dtype=np.float32
-        )
+        self.noise_precision = noise_precision(residual, self.cells)
         # MacKay's form of the update has the same fixed point as the variational one, and reaches it sooner.
         length = np.einsum("kj,kj->j", np.float32(self.precision) @ mean[1:], mean[1:])
         self.scale = (1 + determined.clip(0) / 2) / (self.relevance + length / 2)

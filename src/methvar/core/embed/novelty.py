@@ -1,0 +1,78 @@
+"""Find query cells of a type that the reference lacks, by what they share in their residuals.
+
+Such a type can lie on top of a known one, since the embedding has no component for what sets it apart. Every size here
+is a mean square of logits over features.
+"""
+
+import numpy as np
+
+from .factors import Entries
+
+_FEWEST_CELLS = 3
+_POWER_STEPS = 4
+# All cells of a new plate share its batch effect. That is taken as what the best-fitting fifth shares, up to a limit,
+# or a plate that holds nothing but a distant new type would pass for a batch.
+_BEST_FITTING, _LARGEST_BATCH_EFFECT = 0.2, 1.5
+# A new type shares twice the batch effect, plus this share of the reference's signal, plus so many standard errors.
+_SHARE_OF_SIGNAL, _STANDARD_ERRORS = 0.1, 3
+_TINY = np.float32(1e-12)
+
+
+def new_types(residuals: Entries, groups: np.ndarray, signal: float) -> tuple[np.ndarray, np.ndarray]:
+    """Look for a new type within each group of cells. `signal` is the size of the reference's own differences.
+
+    Return types x features of mean residuals, and each type's share of the cells. The first is all other cells.
+    """
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    members = [cells for cells in members if len(cells) >= _FEWEST_CELLS]
+    within_groups = [_shared(_part(residuals, cells), np.ones(len(cells)))[0] for cells in members]
+    common = _batch_effect(np.concatenate(within_groups or [np.zeros(1)]))
+    candidates = [_candidate(residuals, cells, common) for cells in members]
+    # Several plates in one query leave a candidate in every group.
+    batch = max(common, _batch_effect([size + error for _, size, error in candidates] or [0]))
+    type_of, sizes = np.zeros(len(groups), np.intp), [common]
+    for cells, size, error in candidates:
+        if len(cells) >= _FEWEST_CELLS and size > 2 * batch + _SHARE_OF_SIGNAL * signal + _STANDARD_ERRORS * error:
+            type_of[cells] = len(sizes)
+            sizes.append(size)
+    is_of, variance = np.float32(type_of == np.arange(len(sizes))[:, None]), np.array(sizes, np.float32)[:, None]
+    return variance * (is_of @ residuals.weighted) / (variance * (is_of @ residuals.weight) + 1), is_of.mean(axis=1)
+
+
+def _batch_effect(sizes: np.ndarray | list[float]) -> float:
+    return float(np.clip(np.quantile(sizes, _BEST_FITTING, method="lower"), 0, _LARGEST_BATCH_EFFECT))
+
+
+def _candidate(residuals: Entries, cells: np.ndarray, common: float) -> tuple[np.ndarray, float, float]:
+    """Return those of the `cells` that share the most, the size of what they share, and its standard error."""
+    # They are chosen on half of the features and judged on the others, since some always agree by chance.
+    cells = cells[_most_alike(_part(residuals, cells, slice(0, None, 2)), common)]
+    shared, error = _shared(_part(residuals, cells, slice(1, None, 2)), np.ones(len(cells)))
+    precision = np.sum(error**-2.0) + float(_TINY)
+    return cells, shared @ error**-2.0 / precision, np.sqrt(2 / precision)  # every pair was counted twice
+
+
+def _part(residuals: Entries, cells: np.ndarray, features: slice = slice(None)) -> Entries:
+    return Entries(*(values[:, features][cells] for values in residuals))
+
+
+def _most_alike(residuals: Entries, batch: float) -> np.ndarray:
+    """Flag the cells that share the most. They may be few, so cells are weighted by what they share, repeatedly."""
+    shared, error = _shared(residuals, np.ones(len(residuals.weight)))
+    for _ in range(_POWER_STEPS):
+        weight = ((shared - batch) / error).clip(1e-3)
+        shared, error = _shared(residuals, weight)
+    return shared > (np.average(shared, weights=weight) + batch) / 2
+
+
+def _shared(residuals: Entries, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's mean product with the residuals of the others, weighted by `cells`, and its standard error."""
+
+    def with_others(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return values @ (weights.astype(np.float32) @ values) - weights * np.einsum("ij,ij->i", values, values)
+
+    overlap, variance = (with_others(residuals.weight, cells**power) for power in (1, 2))
+    overlaps = overlap > 1e-3 * cells  # otherwise it is rounding error
+    overlap = np.where(overlaps, overlap, 1)
+    error = np.where(overlaps, np.sqrt(variance.clip(_TINY)) / overlap, 1 / _TINY)
+    return overlaps * with_others(residuals.weighted, cells) / overlap, error

@@ -17,7 +17,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Examples that download public data run only where a copy is at hand.
-EXAMPLES_WITH_DOWNLOADS = ("embryo", "smallwood", "mettl3")
+EXAMPLES_WITH_DOWNLOADS = ("cortex", "embryo", "smallwood", "mettl3")
 
 
 @pytest.fixture

@@ -43,3 +43,10 @@ def test_smallwood(data_dir):
     names = pd.Index([f"{row.chrom}:{row.start + 1}-{row.end}" for row in adata.var.itertuples()])
     assert_has_counts(adata, table, names.get_indexer(table["region"]))
     assert adata.obs["culture"].value_counts().to_dict() == {"serum": 20, "2i": 12}
+
+
+def test_cortex(data_dir):
+    folder = data_dir / "snmc_cortex_luo2017"
+    table, adata = pd.read_table(folder / "region_counts.tsv.gz"), mv.datasets.cortex()
+    assert_has_counts(adata, table, adata.var_names.get_indexer(table["region"]))
+    assert adata.obs.astype(str).to_dict() == pd.read_table(folder / "cells.tsv", index_col=0).to_dict()

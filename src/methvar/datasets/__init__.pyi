@@ -1,9 +1,11 @@
 from ._merip import mettl3 as mettl3
 from ._merip import simulate_peaks as simulate_peaks
+from ._public import cortex as cortex
 from ._public import embryo as embryo
 from ._public import smallwood as smallwood
 from ._simulate import simulate as simulate
 from ._simulate_calls import simulate_calls as simulate_calls
 from ._simulate_cell_types import simulate_cell_types as simulate_cell_types
 from ._simulate_groups import simulate_groups as simulate_groups
+from ._simulate_plate import simulate_plate as simulate_plate
 from ._simulate_rna import simulate_rna as simulate_rna

@@ -1,5 +1,8 @@
 """Small public single-cell bisulfite data sets."""
 
+import warnings
+
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -85,11 +88,45 @@ def smallwood() -> AnnData:
     mc, cov = (np.add.reduceat(x, islands["start"], axis=1, dtype=np.int32) for x in (states == 1, states >= 0))
 
     first, last = (calls.columns[islands[end]].str.split(":") for end in ("start", "end"))
-    var = pd.DataFrame({"chrom": first.str[0], "start": first.str[1].astype(int) - 1, "end": last.str[1].astype(int)})
-    var.index = [f"{chrom}:{start}-{end}" for chrom, start, end in var.itertuples(index=False)]
+    var = _located(first.str[0], first.str[1].astype(int) - 1, last.str[1].astype(int))
     culture = np.where(calls.index.str.contains("_2i_"), "2i", "serum")
     obs = pd.DataFrame({"culture": culture, "cluster": clusters[calls.index].astype(str)}).astype("category")
-    return _sites(mc, cov, obs.rename_axis(None), var.astype({"chrom": "category"}))
+    return _sites(mc, cov, obs.rename_axis(None), var)
+
+
+def cortex() -> AnnData:
+    """Load 531 neurons of the mouse frontal cortex, of four subtypes, over 2,786 variable regions of chromosome 1.
+
+    The cells and their labels are from Luo et al. (2017; snmC-seq, GSE97179), who clustered them by non-CG
+    methylation. Shen and Korthauer chose the cells and called the regions with vmrseq
+    (https://github.com/nshen7/vmrseq-workflow-vignette). They are downloaded once.
+
+    Returns
+    -------
+    Counts of CpG sites, with ``obs["subtype"]``, ``obs["broad_class"]`` and the regions' mm10 coordinates in ``var``.
+
+    Examples
+    --------
+    >>> import methvar as mv
+    >>> mv.datasets.cortex().shape
+    (531, 2786)
+    """
+    import rdata  # loads xarray
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Missing constructor")  # Bioconductor's classes come as their plain slots
+        experiment = rdata.read_rds(fetch("cortex_se.rds"))
+    cells, ranges = experiment.colData.listData, experiment.rowRanges.ranges
+    obs = pd.DataFrame({name: cells[name] for name in ("broad_class", "subtype")}, cells["sample"], dtype="category")
+    start = np.asarray(ranges.start, np.int64) - 1
+    with h5py.File(fetch("cortex_assays.h5")) as assays:
+        mc, cov = (np.nan_to_num(assays[name][:]).astype(np.int32) for name in ("assay001", "assay002"))
+    return _sites(mc, cov, obs, _located("chr1", start, start + np.asarray(ranges.width)))
+
+
+def _located(chrom: str | pd.Index, start: np.ndarray | pd.Index, end: np.ndarray | pd.Index) -> pd.DataFrame:
+    var = pd.DataFrame({"chrom": chrom, "start": start, "end": end}).astype({"chrom": "category"})
+    return var.set_axis([f"{chrom}:{start}-{end}" for chrom, start, end in var.itertuples(index=False)])
 
 
 def _sites(mc: np.ndarray, cov: np.ndarray, obs: pd.DataFrame, var: pd.DataFrame) -> AnnData:

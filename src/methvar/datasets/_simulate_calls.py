@@ -1,7 +1,7 @@
 """Simulated single cells, written as the files that a lab would have."""
 
 import gzip
-from functools import partial
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _WIDTH, _SPACING, _CHROMOSOMES = 3000, 8000, 4
 
 
 class CallFiles(NamedTuple):
-    """The files that :func:`simulate_calls` wrote, and the truth behind them."""
+    """The files that a simulator wrote, and the truth behind them."""
 
     sheet: Path
     regions: Path
@@ -90,28 +90,53 @@ def simulate_calls(
     check_between("coverage", coverage, 0, 1)
     if n_types == 1 and variable:
         check_unused(simulate_calls, "with one cell type", variable=variable)
-    folder, generator = as_path(folder), np.random.default_rng(rng)
+    generator = np.random.default_rng(rng)
+    genome, truth = _genome(n_regions, n_types, round(variable * n_regions) if n_types > 1 else 0, generator)
+    types = generator.permutation(np.arange(n_cells) % n_types)
+    depths = np.minimum(coverage * generator.lognormal(0, 0.3, n_cells), 1)
+    cells = pd.DataFrame({"cell_type": [f"type{number + 1}" for number in types]})
+    generators = generator.spawn(n_cells)
+    return write_cells(folder, cells, truth, lambda cell: _calls(genome, types[cell], depths[cell], generators[cell]))
+
+
+def write_cells(
+    folder: StrPath, cells: pd.DataFrame, truth: pd.DataFrame, calls_of: Callable[[int], pl.DataFrame]
+) -> CallFiles:
+    """Write a file for each row of `cells`, the sheet and the regions, in place of an earlier simulation."""
+    folder, n_cells = as_path(folder), len(cells)
     names = [f"cell{number:0{len(str(n_cells))}}" for number in range(1, n_cells + 1)]
     files = [folder / f"{name}.bismark.cov.gz" for name in names]
     sheet, regions, note = folder / "cells.tsv", folder / "regions.bed", folder / ".simulated"
     if not note.exists() and (taken := next((path for path in [sheet, regions, *files] if path.exists()), None)):
         raise ValueError(f"{taken} exists and was not simulated, so it is not replaced. Choose another `folder`.")
-
-    genome, truth = _genome(n_regions, n_types, round(variable * n_regions) if n_types > 1 else 0, generator)
-    types = generator.permutation(np.arange(n_cells) % n_types)
-    depths = np.minimum(coverage * generator.lognormal(0, 0.3, n_cells), 1)
     folder.mkdir(parents=True, exist_ok=True)
     earlier = note.read_text().splitlines()[1:] if note.exists() else []
     for name in earlier:  # or they would be read as cells of this simulation
         (folder / f"{name}.bismark.cov.gz").unlink(missing_ok=True)
     note.write_text("\n".join(["These cells were simulated by methvar:", *names, ""]))
-    cells = zip(files, types, depths, generator.spawn(n_cells), strict=True)
-    for _ in progress(ordered_map(partial(_write_cell, genome), cells), "Simulating cells", total=n_cells):
+
+    def write(cell: int) -> None:
+        text = BytesIO()
+        calls_of(cell).write_csv(text, separator="\t", include_header=False)
+        with replacing(files[cell]) as scratch:
+            scratch.write_bytes(gzip.compress(text.getbuffer(), 1, mtime=0))
+
+    for _ in progress(ordered_map(write, range(n_cells)), "Simulating cells", total=n_cells):
         pass
-    labels = [f"type{number + 1}" for number in types]
-    write_text(pd.DataFrame({"cell": names, "path": [path.name for path in files], "cell_type": labels}), sheet)
+    write_text(pd.DataFrame({"cell": names, "path": [path.name for path in files]}).join(cells), sheet)
     write_text(truth[["chrom", "start", "end"]].assign(name=truth.index), regions, header=False)
     return CallFiles(sheet, regions, files, truth)
+
+
+def bismark_rows(
+    chrom: pl.Series, cpg: np.ndarray, rate: np.ndarray, rng: np.random.Generator, unconverted: float = 0.01
+) -> pl.DataFrame:
+    """Draw the state and the reads of the CpGs that start at these 0-based positions."""
+    reads = rng.geometric(0.75, len(cpg))
+    mc = rng.binomial(reads, np.where(rng.random(len(cpg)) < rate, 0.99, unconverted))
+    pos = cpg + rng.integers(1, 3, len(cpg))  # either strand, counted from 1
+    rows = {"chrom": chrom, "start": pos, "end": pos, "percent": (100 * mc / reads).round(2), "m": mc, "u": reads - mc}
+    return pl.DataFrame(rows)
 
 
 def _genome(
@@ -142,17 +167,9 @@ def _genome(
     return _SimulatedSites(chrom[region][order], pos[order], segment[order], mean, gamma), truth
 
 
-def _write_cell(genome: _SimulatedSites, cell: tuple[Path, int, float, np.random.Generator]) -> None:
-    path, cell_type, depth, rng = cell
+def _calls(genome: _SimulatedSites, cell_type: int, depth: float, rng: np.random.Generator) -> pl.DataFrame:
     mean, precision = genome.mean[cell_type], 1 / genome.gamma - 1
     rate = rng.beta(mean * precision, (1 - mean) * precision)
     seen = np.flatnonzero(rng.random(len(genome.pos)) < depth)
-    reads = rng.geometric(0.75, len(seen))
-    mc = rng.binomial(reads, np.where(rng.random(len(seen)) < rate[genome.segment[seen]], 0.99, 0.01))
-    pos = genome.pos[seen] + rng.integers(1, 3, len(seen))  # either strand, counted from 1
     chrom = pl.Series([f"chr{number + 1}" for number in range(_CHROMOSOMES)]).gather(genome.chrom[seen])
-    text = BytesIO()
-    rows = {"chrom": chrom, "start": pos, "end": pos, "percent": (100 * mc / reads).round(2), "m": mc, "u": reads - mc}
-    pl.DataFrame(rows).write_csv(text, separator="\t", include_header=False)
-    with replacing(path) as scratch:
-        scratch.write_bytes(gzip.compress(text.getbuffer(), 1, mtime=0))
+    return bismark_rows(chrom, genome.pos[seen], rate[genome.segment[seen]], rng)

@@ -112,7 +112,7 @@ def test_results_survive_saving(adata, file_format, tmp_path):
     result = mv.pp.filter_cells(mv.pp.qc(adata[[0, 2]], copy=True), copy=True)
     saved = containers.reloaded(result, file_format, tmp_path)
     assert saved.obs["n_sites"].tolist() == [6, 11]
-    assert saved.uns["filter_cells"]["n_failed"] == {"min_features": 0}
+    assert saved.uns["filter_cells"]["n_failed"] == {"qc_pass": 0}
 
 
 def test_refusals_leave_the_data_alone(adata):

@@ -9,33 +9,38 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from methvar._checks import check_choice, check_unused
 from methvar._data import Data, column, labels, modality, stored
+from methvar._data.quality import REASONS, REMEDIES, failures
 from methvar._docs import documented
 
-from ._common import BLUE, GREY, axes, palette
+from ._common import BLACK, BLUE, GREY, axes, palette
 from ._marks import points
 from ._text import side_legend, side_legend_room, write
+
+_CONTROLS = {"CCC": "mCCC", "CH": "mCH", "features": "features"}
+_REASON_COLOURS = dict(zip(REASONS[1:], palette(len(REASONS) - 1), strict=True))
 
 
 @documented
 def qc(
     adata: Data,
     *,
-    kind: Literal["cells", "conversion", "features"] = "cells",
+    kind: Literal["cells", "conversion", "doublets", "features"] = "cells",
     groupby: str | None = None,
     mod: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot the measures of :func:`methvar.pp.qc`, to choose bounds for the filters.
+    """Plot the measures of :func:`methvar.pp.qc`, with its decisions and, as dashed lines, its thresholds.
 
     Parameters
     ----------
     adata
         The output of :func:`methvar.pp.qc`.
     kind
-        ``"cells"`` is global methylation against depth, ``"conversion"`` is failed conversion against depth, and
-        ``"features"`` is a histogram of the cells that cover each feature.
+        ``"cells"`` is global methylation against depth, ``"conversion"`` is failed conversion against depth,
+        ``"doublets"`` is the score of :func:`methvar.pp.doublets` against depth, and ``"features"`` is a histogram of
+        the cells that cover each feature.
     groupby
-        An ``obs`` column, such as the plate, by which to colour cells.
+        An ``obs`` column, such as the plate, by which to colour cells. By default ``qc_reason``, if any cell failed.
     {mod}
     {ax}
 
@@ -52,26 +57,38 @@ def qc(
     'Covered sites'
     """
     adata = modality(adata, mod)
-    check_choice("kind", kind, ["cells", "conversion", "features"])
+    check_choice("kind", kind, ["cells", "conversion", "doublets", "features"])
     summary = stored(adata, "qc", "qc")
     if kind == "features":
         check_unused(qc, "with `kind='features'`, as it colours cells", groupby=groupby)
         return _feature_coverage(adata, ax)
+    thresholds = summary.get("thresholds", {})
     if kind == "cells":
-        return _against_depth(adata, "global_rate", f"Global {summary.get('context', 'DNA')} methylation", groupby, ax)
-    if "conversion_control" not in summary:
-        raise ValueError(
-            "Failed conversion is unknown. It needs files that label contexts, or `spike_in=` in "
-            "`methvar.io.read_calls`."
-        )
-    control = "mCCC" if summary["conversion_control"] == "CCC" else "spike-in"
-    return _against_depth(adata, "failed_conversion", f"Failed conversion ({control})", groupby, ax)
+        name, label = "global_rate", f"Global {summary.get('context', 'DNA')} methylation"
+        bounds = [thresholds.get("min_rate"), thresholds.get("max_rate")]
+    elif kind == "doublets":
+        name, label = "doublet_score", "Doublet score"
+        bounds = [stored(adata, "doublets", "doublets")["params"]["threshold"]]
+    elif "conversion_control" in summary:
+        control = _CONTROLS.get(summary["conversion_control"], "spike-in")
+        name, label = "failed_conversion", f"Failed conversion ({control})"
+        bounds = [thresholds.get("max_failed_conversion")]
+    else:
+        raise ValueError(f"Failed conversion is unknown. {REMEDIES['failed_conversion']}")
+    ax = _against_depth(adata, name, label, groupby, ax)
+    depths = [thresholds.get(rule) for rule in ("min_sites", "max_sites", "min_reads")]
+    for draw, places in ((ax.axhline, bounds), (ax.axvline, depths)):
+        for place in filter(None, places):
+            draw(place, color=BLACK, linestyle="--", linewidth=0.8)
+    return ax
 
 
 def _against_depth(adata: AnnData, name: str, label: str, groupby: str | None, ax: Axes | None) -> Axes:
     depth_name, depth_label = ("n_sites", "Covered sites") if "n_sites" in adata.obs else ("total_cov", "Reads")
     depth, value = (column(adata, "obs", key).to_numpy(float) for key in (depth_name, name))
     shown = (depth > 0) & np.isfinite(value)
+    if groupby is None and np.any(list(failures(adata).values())):
+        groupby = "qc_reason"
     if groupby is None:
         ax = axes(ax)
         points(ax, depth, value, np.where(shown, 0, -1), [BLUE], largest=20)
@@ -79,8 +96,11 @@ def _against_depth(adata: AnnData, name: str, label: str, groupby: str | None, a
         groups = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
         names = [*groups.categories, *["unlabelled"] * bool(groups.isna().any())]
         codes = np.where(groups.isna(), len(groups.categories), groups.codes.astype(int))
-        ax = axes(ax, (4.2 + side_legend_room(names), 3.8))
         colours = [*palette(len(groups.categories)), GREY]
+        if groupby == "qc_reason":
+            colours = [_REASON_COLOURS.get(reason, GREY) for reason in names]
+            names = [f"{reason} ({count:,})" for reason, count in zip(names, np.bincount(codes), strict=True)]
+        ax = axes(ax, (4.2 + side_legend_room(names), 3.8))
         side_legend(ax, points(ax, depth, value, np.where(shown, codes, -1), colours, largest=20), names, groupby)
     if shown.any() and depth[shown].max() > 20 * depth[shown].min():
         ax.set_xscale("log")

@@ -1,19 +1,13 @@
 """Drop cells by their quality measures."""
 
 import numpy as np
-from anndata import AnnData
 
-from methvar._checks import check_between
 from methvar._data import Data, Result, check_key, column, modality, store, stored
 from methvar._data.modalities import become, modalities, without_cells
+from methvar._data.quality import BOUNDS, beyond
 from methvar._data.results import remove_outdated
 from methvar._docs import documented
 from methvar._logging import logger
-
-_REMEDIES = {
-    "n_sites": "Only reads were counted; use `min_features`.",
-    "failed_conversion": "It needs files that label contexts, or `spike_in=` in `methvar.io.read_calls`.",
-}
 
 
 @documented
@@ -22,26 +16,26 @@ def filter_cells(
     *,
     min_sites: int | None = None,
     max_sites: int | None = None,
-    min_features: int | None = 1,
+    min_features: int | None = None,
     min_rate: float | None = None,
     max_rate: float | None = None,
     max_failed_conversion: float | None = None,
     mod: str | None = None,
     copy: bool = False,
 ) -> "Data | None":
-    """Drop cells by the measures of :func:`methvar.pp.qc`; by default, only those that cover no feature.
+    """Drop the cells that failed :func:`methvar.pp.qc` or, if any bound is given, those beyond the bounds.
 
-    Good cuts depend on the protocol and tissue: choose them from :func:`methvar.pl.qc`. A cell that lies on a bound is
-    kept, as is one whose measure is unknown.
+    Bounds given here take the place of ``obs["qc_pass"]``. To change one threshold and keep the other decisions, give
+    it to :func:`methvar.pp.qc`. A cell that lies on a bound is kept, as is one whose measure is unknown.
 
     Parameters
     ----------
     adata
         The output of :func:`methvar.pp.qc`. Lazy layers stay lazy, and are not read.
     min_sites, max_sites
-        Bounds on ``obs["n_sites"]``. Doublets have unusually many.
+        Bounds on ``obs["n_sites"]``.
     min_features
-        The fewest features that a cell must cover.
+        The fewest features that a cell must cover; 1 if only other bounds are given.
     min_rate, max_rate
         Bounds on ``obs["global_rate"]``, as fractions.
     max_failed_conversion
@@ -68,37 +62,33 @@ def filter_cells(
     data, adata = adata, modality(adata, mod)
     stored(adata, "qc", "qc")
     check_key(adata, "filter_cells", "filter_cells")
-    rules = {
-        "min_sites": ("n_sites", min_sites),
-        "max_sites": ("n_sites", max_sites),
-        "min_features": ("n_features", min_features),
-        "min_rate": ("global_rate", min_rate),
-        "max_rate": ("global_rate", max_rate),
-        "max_failed_conversion": ("failed_conversion", max_failed_conversion),
+    bounds = {
+        "min_sites": min_sites,
+        "max_sites": max_sites,
+        "min_features": min_features,
+        "min_rate": min_rate,
+        "max_rate": max_rate,
+        "max_failed_conversion": max_failed_conversion,
     }
-    failing = {rule: _failing(adata, rule, name, bound) for rule, (name, bound) in rules.items() if bound is not None}
-    dropped = np.any([np.zeros(adata.n_obs, bool), *failing.values()], axis=0)
+    if "qc_pass" in adata.obs and all(bound is None for bound in bounds.values()):
+        failing = {"qc_pass": ~column(adata, "obs", "qc_pass").to_numpy(bool)}
+    else:
+        bounds["min_features"] = 1 if min_features is None else min_features
+        measures = {name: column(adata, "obs", name) for name, _ in BOUNDS.values() if name in adata.obs}
+        failing = beyond(measures, bounds)
+    dropped = np.any(list(failing.values()), axis=0)
     n_failed = {rule: int(failed.sum()) for rule, failed in failing.items()}
     tally = ", ".join(f"{count:,} fail `{rule}`" for rule, count in n_failed.items())
     if dropped.all():
         raise ValueError(f"This would remove all {adata.n_obs:,} cells: {tally}. Loosen a bound; see `methvar.pl.qc`.")
     logger.info("Dropping %d of %d cells: %s", dropped.sum(), adata.n_obs, tally)
 
-    names = adata.obs_names[dropped]
-    params, summary = {rule: bound for rule, (_, bound) in rules.items()}, {"n_failed": n_failed, "dropped": names}
+    summary = {"n_failed": n_failed, "dropped": adata.obs_names[dropped]}
     if copy:
         data = without_cells(data, mod, dropped)
     elif dropped.any():
         become(data, without_cells(data, mod, dropped))
-    store(data, mod, Result("filter_cells", "filter_cells", params, summary=summary), copy=False)
+    store(data, mod, Result("filter_cells", "filter_cells", bounds, summary=summary), copy=False)
     for name in modalities(data):
         remove_outdated(data, name or None)
     return data if copy else None
-
-
-def _failing(adata: AnnData, rule: str, name: str, bound: float) -> np.ndarray:
-    check_between(rule, bound, 0, np.inf if name.startswith("n_") else 1, closed=True)
-    if name not in adata.obs:
-        raise ValueError(f"`{rule}` needs `obs[{name!r}]`. {_REMEDIES.get(name, 'Call `methvar.pp.qc` again.')}")
-    values = column(adata, "obs", name).to_numpy(float)
-    return values < bound if rule.startswith("min") else values > bound

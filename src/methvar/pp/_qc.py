@@ -1,24 +1,45 @@
-"""Quality measures of cells and features."""
+"""Quality measures of cells and features, and which cells fail."""
+
+from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
 from methvar._checks import listing
 from methvar._data import Data, Result, column, context, get_counts, modality, recorded_min_cov, store
+from methvar._data.contexts import is_cg, is_non_cg
+from methvar._data.quality import BOUNDS, beyond, decision
 from methvar._docs import documented
-from methvar._logging import warn
+from methvar._logging import logger, warn
 from methvar._parallel import takes_n_jobs
 from methvar.core.counts.margins import margins
+from methvar.core.qc.conversion import Conversion, from_features
+from methvar.core.qc.depth import EMPTY, SHALLOW, typical_depth
 
-# Above the mCCC of any healthy tissue, neurons included.
-_SUSPECT_CONVERSION = 0.05
 _METHYLATED_CONTROL = 0.2  # pUC19 is methylated at its CpGs, a quarter of its cytosines
+# Above the mCCC of any healthy animal tissue.
+_SUSPECT_CONVERSION = 0.05
 
 
 @takes_n_jobs
 @documented
-def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: bool = False) -> "Data | None":
-    """Measure each cell's depth, global methylation and bisulfite conversion, and each feature's coverage.
+def qc(
+    adata: Data,
+    *,
+    min_sites: int | None = None,
+    max_sites: int | None = None,
+    min_features: int | None = None,
+    min_rate: float | None = None,
+    max_rate: float | None = None,
+    max_failed_conversion: float | None = None,
+    mod: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> "Data | None":
+    """Measure cells and features, and flag the wells that are empty, shallow or not fully converted.
+
+    The thresholds come from the data, unless they are given; see :doc:`/qc`. No cell is dropped before
+    :func:`methvar.pp.filter_cells`.
 
     Measures of cells use the whole-file totals that :func:`methvar.io.read_calls` leaves in ``obs``. Without these
     they use the layers, in which a site counts once for each feature that holds it. They use every count, whatever
@@ -27,6 +48,13 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
     Parameters
     ----------
     {counts}
+    min_sites, min_features
+        The fewest sites and features that a cell must cover. Either replaces the default, a twelfth of the typical
+        cell's depth.
+    max_sites, min_rate, max_rate
+        Bounds on ``obs["n_sites"]`` and, as fractions, on ``obs["global_rate"]``. By default there are none.
+    max_failed_conversion
+        The largest ``obs["failed_conversion"]``, as a fraction. By default, what stands out from the other cells.
     {mod}
     {n_jobs}
     {copy}
@@ -35,6 +63,10 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
     -------
     A copy if `copy`, else None. Rates are fractions, and NaN where nothing was observed. It writes:
 
+    ``obs["qc_pass"]``, ``obs["qc_reason"]``
+        Whether a cell passes, and ``"pass"`` or why not. The doublets of :func:`methvar.pp.doublets` fail too.
+    ``uns["qc"]["thresholds"]``
+        The bounds that were applied.
     ``obs["n_features"]``, ``obs["total_cov"]``
         The features that a cell covers, and its sum of ``cov``.
     ``obs["n_sites"]``
@@ -42,8 +74,8 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
     ``obs["global_rate"]``, ``obs["global_CG"]``, ``obs["global_CH"]`` and so on
         Its methylation in the features' context, and in each context that has totals.
     ``obs["failed_conversion"]``
-        Its methylation on the spike-in contig (of several, the least methylated) or, without one, at CCC. Absent if
-        neither is known.
+        Its methylation on the spike-in contig (of several, the least methylated), or else at CCC or CH, or else its
+        excess at the features that other cells leave unmethylated. Absent if there is none of these.
     ``var["n_cells"]``, ``var["mean_cov"]``, ``var["mean_rate"]``
         The cells that cover a feature, and the means of ``cov`` and ``mc / cov`` over them. As in
         :func:`methvar.pp.filter`, an entry counts if it reaches the recorded `min_cov`.
@@ -52,29 +84,48 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
     --------
     >>> import methvar as mv
     >>> adata = mv.datasets.simulate(n_cells=20, n_features=50)
+    >>> adata.layers["mc"][0] = adata.layers["cov"][0] = 0
     >>> mv.pp.qc(adata)
-    >>> adata.obs[["n_sites", "n_features", "global_rate"]].shape
-    (20, 3)
+    >>> adata.obs["qc_reason"].value_counts().to_dict()
+    {'pass': 19, 'empty': 1}
     """
     data, adata = adata, modality(adata, mod)
-    sums = margins(get_counts(adata, min_cov=1))
+    bounds = {
+        "min_sites": min_sites,
+        "max_sites": max_sites,
+        "min_features": min_features,
+        "min_rate": min_rate,
+        "max_rate": max_rate,
+        "max_failed_conversion": max_failed_conversion,
+    }
+    counts = get_counts(adata, min_cov=1)
+    sums = margins(counts)
     own = context(adata) if "context" in adata.var else "CG"
     rates = _whole_file_rates(adata)
-    control = _conversion_control(rates)
-    obs = {
+    conversion = None
+    if control := _conversion_control(rates):
+        conversion = Conversion(control, rates[control], _total(adata, f"cov_{control}"))
+    elif is_cg(adata) or is_non_cg(adata):
+        conversion = from_features(counts, sums)
+    obs: dict[str, Any] = {
         "n_sites": _sites(adata, own, sums.cell_cov),
         "n_features": sums.cell_features,
         "total_cov": sums.cell_cov,
         "global_rate": rates.get(own or "", _ratio(sums.cell_mc, sums.cell_cov)),
         **{f"global_{name}": rate for name, rate in rates.items() if not name.startswith("spike_in")},
-        "failed_conversion": rates[control] if control else None,
+        "failed_conversion": conversion.failure.clip(0) if conversion else None,
     }
     if own:
         obs[f"global_{own}"] = obs["global_rate"]
-    if control and (suspect := rates[control] > _SUSPECT_CONVERSION).any():
+    failing, thresholds = _failing(obs, bounds, conversion)
+    if "predicted_doublet" in adata.obs:
+        failing["doublet"] = column(adata, "obs", "predicted_doublet").to_numpy(bool, na_value=False)
+    obs |= decision(failing)
+    logger.info("Cells by `qc_reason`: %s", obs["qc_reason"].value_counts().to_dict())
+    if control and control != "CH" and (suspect := rates[control] > _SUSPECT_CONVERSION).any():
         warn(
             f"Over {_SUSPECT_CONVERSION:.0%} of cytosines seem unconverted in {listing(adata.obs_names[suspect])}. "
-            "Drop such cells with `methvar.pp.filter_cells(max_failed_conversion=...)`."
+            "See `methvar.pl.qc(kind='conversion')` for which of them fail, and `max_failed_conversion` to change that."
         )
     if recorded_min_cov(adata) > 1:
         sums = margins(get_counts(adata))
@@ -83,8 +134,28 @@ def qc(adata: Data, *, mod: str | None = None, n_jobs: int | None = None, copy: 
         "mean_cov": sums.per_cell(sums.feature_cov),
         "mean_rate": sums.per_cell(sums.feature_rates),
     }
-    summary = {"context": own, "conversion_control": control}
-    return store(data, mod, Result("qc", "qc", {}, summary=summary, obs=obs, var=var), copy=copy)
+    summary = {"context": own, "conversion_control": conversion and conversion.control, "thresholds": thresholds}
+    return store(data, mod, Result("qc", "qc", bounds, summary=summary, obs=obs, var=var), copy=copy)
+
+
+def _failing(
+    measures: dict[str, Any], bounds: dict[str, float | None], conversion: Conversion | None
+) -> tuple[dict[str, np.ndarray], dict[str, float | None]]:
+    """Return the cells that fail for each reason, and the bounds with those from the data filled in."""
+    failing, thresholds = {"empty": measures["n_features"] == 0}, dict(bounds)
+    for rule, cells in beyond(measures, bounds).items():
+        _, reason = BOUNDS[rule]
+        failing[reason] = cells | failing.get(reason, False)
+    name, rule = ("total_cov", "min_reads") if measures["n_sites"] is None else ("n_sites", "min_sites")
+    depth = np.asarray(measures[name], float)
+    typical = typical_depth(depth)
+    if "shallow" not in failing:
+        thresholds[rule], failing["shallow"] = SHALLOW * typical, depth < SHALLOW * typical
+    failing["empty"] |= failing["shallow"] & (depth < EMPTY * typical)
+    if conversion and "failed_conversion" not in failing:
+        bound = conversion.bound()
+        thresholds["max_failed_conversion"], failing["failed_conversion"] = bound, conversion.exceeds(bound)
+    return failing, thresholds
 
 
 def _conversion_control(rates: dict[str, np.ndarray]) -> str | None:
@@ -93,7 +164,7 @@ def _conversion_control(rates: dict[str, np.ndarray]) -> str | None:
     spike_ins = [name for name in known if name.startswith("spike_in")]
     if len(spike_ins) < sum(name.startswith("spike_in") for name in rates):  # the unmethylated one may have no reads
         spike_ins = [name for name in spike_ins if known[name] < _METHYLATED_CONTROL]
-    return min(spike_ins, key=known.__getitem__, default="CCC" if "CCC" in known else None)
+    return min(spike_ins, key=known.__getitem__, default=next((name for name in ("CCC", "CH") if name in known), None))
 
 
 def _ratio(mc: np.ndarray, cov: np.ndarray) -> np.ndarray:
@@ -104,12 +175,11 @@ def _whole_file_rates(adata: AnnData) -> dict[str, np.ndarray]:
     names = [
         name[3:] for name in map(str, adata.obs.columns) if name.startswith("mc_") and f"cov_{name[3:]}" in adata.obs
     ]
-    return {
-        name: _ratio(
-            *(column(adata, "obs", f"{part}_{name}").to_numpy(float, na_value=np.nan) for part in ("mc", "cov"))
-        )
-        for name in names
-    }
+    return {name: _ratio(_total(adata, f"mc_{name}"), _total(adata, f"cov_{name}")) for name in names}
+
+
+def _total(adata: AnnData, name: str) -> np.ndarray:
+    return column(adata, "obs", name).to_numpy(float, na_value=np.nan)
 
 
 def _sites(adata: AnnData, own: str | None, total_cov: np.ndarray) -> np.ndarray | None:

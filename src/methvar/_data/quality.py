@@ -1,0 +1,59 @@
+"""Why cells fail quality control: the bounds that a user sets, and the two columns that hold the decision."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methvar._checks import check_between
+
+from .access import column
+
+REASONS = ("pass", "empty", "shallow", "failed_conversion", "low_rate", "high_rate", "too_deep", "doublet")
+"""A cell that fails in several ways gets the first of its reasons."""
+BOUNDS = {
+    "min_sites": ("n_sites", "shallow"),
+    "max_sites": ("n_sites", "too_deep"),
+    "min_features": ("n_features", "shallow"),
+    "min_rate": ("global_rate", "low_rate"),
+    "max_rate": ("global_rate", "high_rate"),
+    "max_failed_conversion": ("failed_conversion", "failed_conversion"),
+}
+"""The measure that each option bounds, and the reason of a cell beyond it."""
+REMEDIES = {
+    "n_sites": "Only reads were counted; use `min_features`.",
+    "failed_conversion": "It needs unmethylated features, files that label contexts, or `spike_in=` in "
+    "`methvar.io.read_calls`.",
+}
+
+
+def beyond(measures: Mapping[str, Any], bounds: Mapping[str, float | None]) -> dict[str, np.ndarray]:
+    """Return the cells beyond each bound that is set. One that lies on it, or has no value, is not."""
+    found = {}
+    for rule, bound in bounds.items():
+        if bound is None:
+            continue
+        name, _ = BOUNDS[rule]
+        check_between(rule, bound, 0, np.inf if name.startswith("n_") else 1, closed=True)
+        if measures.get(name) is None:
+            raise ValueError(f"`{rule}` needs `obs[{name!r}]`. {REMEDIES.get(name, 'Call `methvar.pp.qc` again.')}")
+        values = np.asarray(measures[name], float)
+        found[rule] = values < bound if rule.startswith("min") else values > bound
+    return found
+
+
+def failures(adata: AnnData) -> dict[str, np.ndarray]:
+    """Return the cells of each reason in ``obs["qc_reason"]``, if there is one."""
+    if "qc_reason" not in adata.obs:
+        return {}
+    reasons = column(adata, "obs", "qc_reason")
+    return {name: (reasons == name).to_numpy(bool, na_value=False) for name in REASONS[1:]}
+
+
+def decision(failing: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return ``qc_pass`` and ``qc_reason``, given the cells that fail for some of the reasons."""
+    names = sorted(failing, key=REASONS.index)
+    codes = np.select([failing[name] for name in names], [REASONS.index(name) for name in names])
+    return {"qc_pass": codes == 0, "qc_reason": pd.Categorical.from_codes(codes, REASONS).remove_unused_categories()}

@@ -1,0 +1,1 @@
+"""Which cells have failed: by depth, by bisulfite conversion, and as doublets."""

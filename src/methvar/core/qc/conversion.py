@@ -13,8 +13,9 @@ from methvar.core.counts.tiles import Counts, Tile
 
 # Features count as unmethylated up to this far above the least methylated ones, which are taken at this quantile.
 _BAND, _LOWEST = 0.1, 0.005
-# With fewer such features, or more methylation in them, the data have nothing that is reliably unmethylated.
-_FEWEST_FEATURES, _HIGHEST_BASELINE = 20, 0.25
+# With fewer such features, or more methylation there in the median cell, nothing is reliably unmethylated. Promoters
+# and islands give 0.02 to 0.055. Enhancers and variable regions give 0.08 and more, and other cell types methylate them.
+_FEWEST_FEATURES, _HIGHEST_BASELINE = 20, 0.06
 # A feature's sites are methylated together, so n of them are worth n / (1 + (n - 1) * this) independent ones.
 _CORRELATION = 0.25
 # In logits. Early embryos and somatic cells differ by this much; beyond it, a cell is methylated everywhere.
@@ -58,11 +59,11 @@ class Conversion(NamedTuple):
 
 def from_features(counts: Counts, sums: Margins) -> Conversion | None:
     """Measure conversion at the least methylated features. Return None if too few are unmethylated."""
-    if (cut := _cut(sums)) > _HIGHEST_BASELINE + _BAND:
-        return None
-    hits, trials = _totals(counts, sums, cut)
+    hits, trials = _totals(counts, sums, _cut(sums))
     usable = (trials > 0).all(axis=0)
     if not usable.any() or np.median(trials[1, trials[0] > 0]) < _FEWEST_TRIALS:
+        return None
+    if np.median(hits[1, usable] / trials[1, usable]) > _HIGHEST_BASELINE:
         return None
     elsewhere, unmethylated = logit((hits + 0.5) / (trials + 1))
     level = np.clip(elsewhere - np.median(elsewhere[usable]), 0, _LARGEST_LEVEL)

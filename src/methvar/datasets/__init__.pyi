@@ -7,3 +7,4 @@ from ._simulate_calls import simulate_calls as simulate_calls
 from ._simulate_cell_types import simulate_cell_types as simulate_cell_types
 from ._simulate_groups import simulate_groups as simulate_groups
 from ._simulate_rna import simulate_rna as simulate_rna
+from ._simulate_study import simulate_study as simulate_study

@@ -10,7 +10,7 @@ from anndata import AnnData
 from methvar._checks import check_between, check_integer
 from methvar._data import Seed
 from methvar._docs import documented
-from methvar.core.scmet.simulate import W_GAMMA, simulate_counts, simulate_truth
+from methvar.core.scmet.simulate import W_GAMMA, Truth, simulate_counts, simulate_truth
 from methvar.core.scmet.trend import Basis
 
 from ._simulate import annotated
@@ -89,16 +89,11 @@ def simulate_groups(
     check_between("odds_ratio", odds_ratio, 1, 1000, closed=True)
     generator = np.random.default_rng(rng)
 
-    def changes() -> np.ndarray:
-        chosen = generator.permutation(n_features) < round(changed * n_features)
-        return np.where(chosen, generator.choice([-1, 1], n_features) * np.log(odds_ratio), 0.0)
-
-    a, basis = simulate_truth(n_features, s_gamma, generator), Basis(len(W_GAMMA))
-    effects = {"mu": changes() + mean_shift, "epsilon": changes()}
-    level = a.level + effects["mu"]
-    trend = basis(level, basis.span(a.level)) @ W_GAMMA + trend_shift
-    b = a._replace(level=level, trend=trend, epsilon=a.epsilon + effects["epsilon"])
-    effects["gamma"] = effects["epsilon"] + trend - a.trend
+    a = simulate_truth(n_features, s_gamma, generator)
+    effects = {test: changes([changed], n_features, odds_ratio, generator)[0] for test in ("mu", "epsilon")}
+    effects["mu"] += mean_shift
+    b = moved(a, effects["mu"], effects["epsilon"], trend_shift)
+    effects["gamma"] = effects["epsilon"] + b.trend - a.trend
 
     donors = [np.arange(size) % (n_donors or 1) for size in sizes]
     offsets: list[Any] = [0.0, 0.0]
@@ -119,6 +114,19 @@ def simulate_groups(
     for test, effect in effects.items():
         adata.var[f"true_{test}_effect"] = effect
     return adata
+
+
+def changes(shares: Sequence[float], n_features: int, odds_ratio: float, rng: np.random.Generator) -> np.ndarray:
+    """Return a row of logit changes, up or down, for each share of the features. No feature changes in two rows."""
+    row = np.searchsorted(np.rint(np.cumsum(shares) * n_features), rng.permutation(n_features), side="right")
+    return np.where(row == np.arange(len(shares))[:, None], rng.choice([-1, 1], n_features) * np.log(odds_ratio), 0.0)
+
+
+def moved(truth: Truth, level: np.ndarray, epsilon: np.ndarray | float, trend_shift: float = 0.0) -> Truth:
+    """Add to the logit mean and to residual overdispersion. Overdispersion follows the mean along the same trend."""
+    basis = Basis(len(W_GAMMA))
+    trend = basis(truth.level + level, basis.span(truth.level)) @ W_GAMMA + trend_shift
+    return truth._replace(level=truth.level + level, trend=trend, epsilon=truth.epsilon + epsilon)
 
 
 def _pair(name: str, value: Any) -> list[int]:

@@ -1,60 +1,90 @@
 """Differential tests as they are stored, and as rows."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
-from methvar._checks import check_choice
-from methvar.core.diff.outcome import EPSILON, TESTS, Outcome
+from methvar._checks import check_choice, check_unused
+from methvar.core.diff.outcome import EPSILON, GAMMA, MU, TESTS, Outcome
 
 from .groups import chosen_groups
 from .records import stored
 
+Names = str | Sequence[str] | None
+_SIDES = ("group", "reference")
 
-def diff_matrices(outcomes: list[Outcome], columns: np.ndarray, n_vars: int, method: str) -> dict[str, Any]:
-    """Lay the outcomes at these `columns` out for ``varm``, as features x groups x tests."""
 
-    def stacked(values: Iterable[np.ndarray], dtype: type, shape: tuple[int, ...]) -> np.ndarray:
+class Findings(NamedTuple):
+    """The outcomes of some comparisons, at the features at `columns`."""
+
+    columns: np.ndarray
+    outcomes: list[Outcome]
+    cells: np.ndarray
+    """All features x comparisons x sides."""
+    sites: np.ndarray
+
+
+def diff_matrices(findings: list[Findings], method: str) -> dict[str, Any]:
+    """Lay the outcomes out for ``varm``, as features x comparisons x tests."""
+    outcomes = [(one.columns, outcome) for one in findings for outcome in one.outcomes]
+    n_tests = 1 if method == "fisher" else len(TESTS)
+
+    def stacked(values: Callable[[Outcome], np.ndarray], dtype: type, shape: tuple[int, ...] = (n_tests,)) -> Any:
         # Zeros take no memory until they are written to, which those of unobserved features never are.
-        result: np.ndarray = np.zeros((n_vars, len(outcomes), *shape), dtype)
+        result: np.ndarray = np.zeros((len(findings[0].cells), len(outcomes), *shape), dtype)
         if dtype is not bool:
             result.fill(np.nan)
-        for index, part in enumerate(values):
-            result[columns, index] = part
+        for index, (columns, outcome) in enumerate(outcomes):
+            result[columns, index] = values(outcome)
         return result
 
     def estimates(one: Outcome, side: int) -> np.ndarray:
         values = one.estimate[:, :n_tests, side]
         return np.where(np.arange(n_tests) == EPSILON, values, expit(values))
 
-    n_tests = 1 if method == "fisher" else len(TESTS)
     return {
-        "effect": stacked((one.effect[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
-        "prob": stacked((one.prob[:, :n_tests] for one in outcomes), np.float32, (n_tests,)),
-        "significant": stacked((one.significant[:, :n_tests] for one in outcomes), bool, (n_tests,)),
-        "group": stacked((estimates(one, 0) for one in outcomes), np.float32, (n_tests,)),
-        "reference": stacked((estimates(one, 1) for one in outcomes), np.float32, (n_tests,)),
-        "pvalue": stacked((one.pvalue for one in outcomes), np.float64, ()) if method == "fisher" else None,
+        "effect": stacked(lambda one: one.effect[:, :n_tests], np.float32),
+        # Single precision would round most calls' probabilities to 1.
+        "prob": stacked(lambda one: one.prob[:, :n_tests], np.float64),
+        "significant": stacked(lambda one: one.significant[:, :n_tests], bool),
+        "group": stacked(lambda one: estimates(one, 0), np.float32),
+        "reference": stacked(lambda one: estimates(one, 1), np.float32),
+        "cells": np.concatenate([one.cells for one in findings], axis=1),
+        "sites": np.concatenate([one.sites for one in findings], axis=1),
+        "pvalue": stacked(lambda one: one.pvalue, np.float64, ()) if method == "fisher" else None,
     }
 
 
-def diff_rows(
-    adata: AnnData, key: str, group: str | Sequence[str] | None, test: str | Sequence[str] | None
-) -> pd.DataFrame:
+def comparison_table(result: Mapping[str, Any], group: Names = None, within: Names = None) -> pd.DataFrame:
+    """Return a row for each of these stored comparisons, in the order asked for and indexed by its position."""
+    groups, params = np.asarray(result["groups"]).tolist(), result["params"]
+    # Release 0.1.0 compared only groups, and left out what follows from that.
+    table = {"within": "", "group": groups, "level": groups, "reference": params.get("reference")}
+    table |= {"sources": params.get("groupby")}
+    table = pd.DataFrame(table | {name: np.asarray(values).tolist() for name, values in result["comparisons"].items()})
+    table["sources"] = table["sources"].str.split("\n")
+    if "within" not in params:
+        check_unused(comparison_table, "on a test that was made without it", within=within)
+    for name, wanted in {"group": group, "within": within}.items():
+        order = pd.Index(chosen_groups(wanted, table[name].unique(), name)).get_indexer(table[name])
+        table = table.iloc[np.argsort(order, kind="stable")[(order < 0).sum() :]]
+    return table
+
+
+def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names = None) -> pd.DataFrame:
     """Return the ranked table with each feature's ``position`` in ``var``, which is unique even if names are not."""
     result, matrices = stored_tests(adata, key)
-    groups, tests = pd.Index(list(result["groups"])), pd.Index(list(result["tests"]))
+    tests, chosen = pd.Index(list(result["tests"])), comparison_table(result, group, within)
     wanted_tests = list(tests) if test is None else list(dict.fromkeys(np.atleast_1d(test).tolist()))
     for name in wanted_tests or [None]:
         check_choice("test", name, tests)
-    wanted_groups = chosen_groups(group, groups, "group")
-    pairs = [(g, t) for g in groups.get_indexer(wanted_groups) for t in tests.get_indexer(wanted_tests)]
+    pairs = [(g, t) for g in chosen.index for t in tests.get_indexer(wanted_tests)]
     effect, prob, calls = matrices["effect"], matrices["prob"], matrices["significant"]
-    covered = {g: np.flatnonzero(matrices["cells"][:, g].any(axis=1)) for g in {g for g, _ in pairs}}
+    covered = {g: np.flatnonzero(matrices["cells"][:, g].any(axis=1)) for g in chosen.index}
 
     def ranked(g: int, t: int) -> np.ndarray:
         j = covered[g]
@@ -63,11 +93,10 @@ def diff_rows(
 
     j, lengths = np.concatenate([ranked(g, t) for g, t in pairs]), [len(covered[g]) for g, _ in pairs]
     g, t = np.repeat(pairs, lengths, axis=0).T
-    effect, prob = effect[j, g, t].astype(float), prob[j, g, t].astype(float)
+    effect, prob, row = effect[j, g, t].astype(float), prob[j, g, t].astype(float), chosen.index.get_indexer(g)
     table = {
         "position": j,
-        "group": groups[g],
-        "reference": result["params"]["reference"],
+        **{name: chosen[name].array[row] for name in naming_columns(result)},
         "test": tests[t],
         "rank": np.concatenate([np.arange(1, length + 1) for length in lengths]),
         "effect": effect,
@@ -76,12 +105,41 @@ def diff_rows(
         **({"pvalue": matrices["pvalue"][j, g]} if "pvalue" in matrices else {}),
         "significant": calls[j, g, t],
         "tested": np.isfinite(prob),
+        "reason": _reasons(result, matrices, j, g, t),
     }
-    sides = ("group", "reference")
-    table |= {f"estimate_{side}": matrices[side][j, g, t] for side in sides}
-    table |= {f"rate_{side}": matrices[side][j, g, 0] for side in sides}
-    table |= {f"n_cells_{side}": matrices["cells"][j, g, index] for index, side in enumerate(sides)}
+    table |= {f"estimate_{side}": matrices[side][j, g, t] for side in _SIDES}
+    table |= {f"rate_{side}": matrices[side][j, g, MU] for side in _SIDES}
+    for name in ("cells", "sites"):
+        found = matrices[name][j, g] if name in matrices else np.full((len(j), 2), np.nan)
+        table |= {f"n_{name}_{side}": found[:, index] for index, side in enumerate(_SIDES)}
     return pd.DataFrame(table, copy=False)
+
+
+def naming_columns(result: Mapping[str, Any]) -> list[str]:
+    """List the columns of `comparison_table` that tell a reader what was compared."""
+    return ["within"] * ("within" in result["params"]) + ["group", "reference"]
+
+
+def _reasons(
+    result: Mapping[str, Any], matrices: dict[str, np.ndarray], j: np.ndarray, g: np.ndarray, t: np.ndarray
+) -> pd.Categorical:
+    """Say why the features `j` were not tested, in the comparisons `g` and tests `t`. The first reason counts."""
+    codes, untested = np.full(len(j), -1, np.int8), np.isnan(matrices["prob"][j, g, t])
+    j, g, t, params = j[untested], g[untested], t[untested], result["params"]
+    is_tested, everywhere = ~np.isnan(matrices["prob"][j, g]), np.ones(len(j), bool)
+    causes = {
+        "masked": ~matrices["mask"][j, 0] if "mask" in matrices else False,
+        "too few cells": matrices["cells"][j, g].min(axis=1) < params["min_cells"],
+        "cannot be compared": np.asarray(result["comparisons"]["n_cells_group"])[g] == 0,
+        "mean differs": (t == GAMMA) & is_tested[:, EPSILON:GAMMA].any(axis=1),
+        "one site per cell": is_tested[:, MU],
+        "not recorded": "sites" not in matrices,
+        "too few cells or donors in a group": params.get("reference") == "each",
+        "too few donors": "replicate_key" in params,
+        "confounded where covered": True,
+    }
+    codes[untested] = np.argmax([everywhere & holds for holds in causes.values()], axis=0)
+    return pd.Categorical.from_codes(codes, list(causes))
 
 
 def stored_tests(adata: AnnData, key: str) -> tuple[Any, dict[str, np.ndarray]]:
@@ -89,5 +147,6 @@ def stored_tests(adata: AnnData, key: str) -> tuple[Any, dict[str, np.ndarray]]:
     if f"{key}_significant" not in adata.varm:
         raise ValueError(f"`varm` lacks the results that go with `uns[{key!r}]`. Call `methvar.tl.diff` again.")
     names = ["effect", "prob", "significant", "group", "reference", "cells"]
+    names += [name for name in ("sites", "mask") if f"{key}_{name}" in result["wrote"]["varm"]]
     names += ["pvalue"] * (result["params"]["method"] == "fisher")
     return result, {name: np.asarray(adata.varm[f"{key}_{name}"]) for name in names}

@@ -5,24 +5,55 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from pandas.api.types import is_list_like
+from pandas.api.types import is_any_real_numeric_dtype, is_list_like
 
 from methvar._checks import listing
 
 from .access import column
+
+_MOST_STAGES = 5
+"""This many fractional numbers can be labels, as embryonic days 4.5 to 8.5 are."""
+_MOST_LONE, _LONE_SHARE = 5, 0.05
+"""Whole numbers are counts, such as depths, if more of them than this belong to one cell each."""
 
 
 def labels(
     adata: AnnData, axis: str, name: str, *, argument: str, allow_missing: bool | np.ndarray = False
 ) -> pd.Categorical:
     """Return a column `as_labels`; `argument` is the option that named it. `allow_missing` may flag single rows."""
-    values = as_labels(column(adata, axis, name, argument=argument))
+    given = column(adata, axis, name, argument=argument)
+    check_discrete(given, f"`{axis}[{name!r}]` (from `{argument}`)")
+    values = as_labels(given)
     if (missing := values.isna() & np.logical_not(allow_missing)).any():
         unlabelled = getattr(adata, f"{axis}_names")[missing]
         raise ValueError(
             f"`{axis}[{name!r}]` (from `{argument}`) is missing for {listing(unlabelled)}. Label or drop them."
         )
     return values
+
+
+def check_discrete(values: pd.Series, source: str) -> None:
+    """Refuse measurements in place of labels. A categorical is taken at its word."""
+    if not is_any_real_numeric_dtype(values := values.infer_objects()):
+        return
+    times = values.value_counts()
+    numbers, n_lone = times.index.to_numpy(float), (times == 1).sum()
+    is_fractional = len(numbers) > _MOST_STAGES and (numbers != np.rint(numbers)).any()
+    is_count = is_spaced(values) and n_lone > max(_MOST_LONE, _LONE_SHARE * len(numbers))
+    if is_fractional or is_count:
+        raise ValueError(
+            f"{source} is continuous, with {len(numbers):,} values from {numbers.min():.4g} to {numbers.max():.4g}, "
+            "but labels are needed. To test along it or adjust for it, put it in the `design` of `methvar.tl.diff` "
+            "(`--design`). To use it as labels, bin it with `pandas.cut`, or convert it with `.astype('category')`."
+        )
+
+
+def is_spaced(values: pd.Series) -> bool:
+    """Tell whether a column holds three or more numbers that, unlike those of clusters, are not consecutive."""
+    if not is_any_real_numeric_dtype(values):
+        return False
+    numbers = np.unique(values.dropna().to_numpy(float))
+    return len(numbers) > 2 and bool((np.diff(numbers) != 1).any())
 
 
 def as_labels(values: Any) -> pd.Categorical:

@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
+from .access import column
 from .contexts import context
 from .counts import recorded_min_cov
-from .groups import labels
+from .groups import as_labels
 from .records import Record, records, step_of, stored
 
 
@@ -44,7 +45,7 @@ def _filter_rules(adata: AnnData) -> dict[str, Any]:
 
 def _digest(adata: AnnData, name: str) -> str:
     """Hash the labels by the cells' names and by their positions. One of the two survives sorting or renaming."""
-    values = labels(adata, "obs", name, argument=name, allow_missing=True)
+    values = as_labels(column(adata, "obs", name))
     hashes = (pd.util.hash_pandas_object(pd.Series(values, index)) for index in (adata.obs_names, None))
     return " ".join(f"{by_cell.to_numpy().sum():016x}" for by_cell in hashes)
 

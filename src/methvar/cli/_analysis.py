@@ -25,8 +25,6 @@ H5AD, FEATURES, CELLS, DIFFERENTIAL, FIGURE = (
     "summary.png",
 )
 FEWEST_TO_CLUSTER = 6
-# The default `min_cells` of `tl.diff`.
-FEWEST_TO_COMPARE = 3
 
 
 def check(options: Analysis) -> None:

@@ -1,6 +1,7 @@
 """Check the analysis options of ``methvar run`` as soon as that is possible, so that a typo costs no reading."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,9 @@ from anndata import AnnData
 from methvar import pp
 from methvar._checks import check_between, check_choice, check_integer
 from methvar._data import column, get_counts, labels
-from methvar._data.comparisons import comparisons
+from methvar._data.comparisons import Question, comparisons
 from methvar._data.levels import get_offsets
 
-from ._analysis import FEWEST_TO_COMPARE
 from ._load import Loader
 from ._options import Analysis
 
@@ -59,9 +59,9 @@ def check_against_cells(obs: pd.DataFrame, options: Analysis) -> None:
             )
     elif options.groupby is not None:
         _check_reference(cells, options)
-        keys = {"replicate_key": options.replicate_key, "batch_key": options.batch_key}
+        keys: dict[str, Any] = {"replicate_key": options.replicate_key, "batch_key": options.batch_key}
         with warnings.catch_warnings(action="ignore"):  # the test itself will give them
-            comparisons(cells, options.groupby, None, options.reference, keys, FEWEST_TO_COMPARE)
+            comparisons(cells, Question(options.groupby, reference=options.reference, **keys))
 
 
 def _as_cells(obs: pd.DataFrame) -> AnnData:

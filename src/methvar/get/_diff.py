@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from methvar._data import Data, column, modality
-from methvar._data.differences import diff_rows, stored_tests
+from methvar._data.differences import comparison_table, diff_rows, naming_columns, stored_tests
 from methvar._docs import documented
 
 _ANNOTATIONS = ("chrom", "start", "end", "gene")
@@ -18,11 +18,12 @@ def diff(
     *,
     group: str | Sequence[str] | None = None,
     test: str | Sequence[str] | None = None,
+    within: str | Sequence[str] | None = None,
     significant: bool = False,
     key: str = "diff",
     mod: str | None = None,
 ) -> pd.DataFrame:
-    """Return one row per group, test and feature, the best first within each group and test.
+    """Return one row per comparison, test and feature, the best first within each comparison and test.
 
     Features that no cell of a comparison covers have no rows in it.
 
@@ -30,9 +31,11 @@ def diff(
     ----------
     {tested}
     group
-        Keep only these groups.
+        Keep only these groups, or terms of a design.
     test
         Keep only these of ``"mu"``, ``"epsilon"`` and ``"gamma"``.
+    within
+        Keep only these cell types, if the test was repeated `within` them.
     significant
         Keep only the calls.
     {diff_key}
@@ -40,18 +43,24 @@ def diff(
 
     Returns
     -------
-    ``feature``, ``group``, ``reference``, ``test``, ``rank``
-        What the row is about. Rank 1 is best.
+    ``feature``, ``group``, ``reference``, ``test``, ``rank``, and ``within`` if the test had it
+        What the row is about. Rank 1 is best. For a design, ``group`` is the term, and ``reference`` its reference
+        level or the lower end of its range.
     ``effect``, ``direction``
-        Group minus reference on the logit scale, and its sign as ``"higher"`` or ``"lower"``.
-    ``prob``, ``significant``, ``tested``
-        The probability of a difference beyond the tolerance, and the call. Features with too few cells are not tested,
-        nor is variability where a side's cells have one site each, nor gamma where the mean differs. For Fisher's test
-        ``prob`` is one minus the adjusted p-value, and ``pvalue`` is added.
-    ``estimate_group``, ``estimate_reference``
-        Each side's value of the tested parameter.
-    ``rate_group``, ``rate_reference``, ``n_cells_group``, ``n_cells_reference``
-        Each side's mean methylation, from 0 to 1, and covered cells.
+        Group minus reference on the logit scale, and its sign as ``"higher"`` or ``"lower"``. For a covariate it is per
+        unit. Against ``"each"`` it is the difference from the nearest other group.
+    ``prob``, ``significant``
+        The probability of a difference beyond the tolerance, and the call. For Fisher's test ``prob`` is one minus the
+        adjusted p-value, and ``pvalue`` is added.
+    ``tested``, ``reason``
+        Whether the feature was tested and, if not, why: one of the reasons in :doc:`/designs`, such as
+        ``"too few cells"``.
+    ``estimate_group``, ``estimate_reference``, ``rate_group``, ``rate_reference``
+        Each side's value of the tested parameter, and its mean methylation from 0 to 1. For a covariate they are at
+        the upper and the lower end of its range, and against ``"each"`` the reference is the nearest other group.
+    ``n_cells_group``, ``n_cells_reference``, ``n_sites_group``, ``n_sites_reference``
+        Each side's covered cells, and the sum of their ``cov``. For a covariate the sides are its upper and its lower
+        half, and against ``"each"`` the reference is all other groups.
     ``chrom``, ``start``, ``end``, ``gene``
         Those that ``var`` has. Coordinates are 0-based and half-open.
 
@@ -66,7 +75,7 @@ def diff(
     1     B      rest   mu     2
     """
     adata = modality(adata, mod)
-    table = diff_rows(adata, key, group, test)
+    table = diff_rows(adata, key, group, test, within)
     if significant:
         table = table[table["significant"]].reset_index(drop=True)
     positions = table.pop("position").to_numpy()
@@ -87,6 +96,9 @@ def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> p
 
     Returns
     -------
+    ``group``, ``reference``, and ``within`` if the test had it
+        As in :func:`diff`. A design adds ``level``: the level, or the end of the range, that is set against the
+        reference.
     ``n_cells_group``, ``n_cells_reference``, and with donors ``n_replicates_group``, ``n_replicates_reference``
         What took part.
     ``mean_shift``, ``mean_shift_se``
@@ -108,10 +120,13 @@ def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> p
     result, matrices = stored_tests(adata, key)
     counted = ["cells", "replicates"] if "replicate_key" in result["params"] else ["cells"]
     names = [f"n_{what}_{side}" for what in counted for side in ("group", "reference")]
-    table = {"group": list(result["groups"]), "reference": result["params"]["reference"]}
-    table |= {name: result["comparisons"][name] for name in [*names, "mean_shift", "mean_shift_se", "trend_shift"]}
+    naming = naming_columns(result) + ["level"] * ("design" in result["params"])
+    table = comparison_table(result).sort_index()[[*naming, *names, "mean_shift", "mean_shift_se", "trend_shift"]]
     table["n_tested"] = np.isfinite(matrices["prob"][:, :, 0]).sum(axis=0)
     for index, test in enumerate(result["tests"]):
         calls, higher = matrices["significant"][:, :, index], matrices["effect"][:, :, index] > 0
-        table |= {f"n_{test}_higher": (calls & higher).sum(axis=0), f"n_{test}_lower": (calls & ~higher).sum(axis=0)}
-    return pd.DataFrame(table)
+        table[f"n_{test}_higher"], table[f"n_{test}_lower"] = (
+            (calls & higher).sum(axis=0),
+            (calls & ~higher).sum(axis=0),
+        )
+    return table

@@ -1,13 +1,13 @@
-"""Test for differences in mean methylation and in variability between groups of cells."""
+"""Test for differences in mean methylation and in variability, between groups of cells or along covariates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
 
-from methvar._checks import check_between, check_choice, check_integer, check_unused
+from methvar._checks import check_between, check_choice, check_integer, check_unused, listing
 from methvar._data import (
     CellOffset,
     Data,
@@ -26,16 +26,21 @@ from methvar._data import (
     uses_cell_offset,
     warn_if_like_ch,
 )
-from methvar._data.comparisons import comparisons
+from methvar._data.comparisons import Comparisons, Method, Question, comparisons
 from methvar._data.design import Columns, as_list, build_design, check_design
-from methvar._data.differences import diff_matrices
+from methvar._data.differences import Findings, diff_matrices
+from methvar._data.groups import label_text
 from methvar._data.problem import checked_priors, trend_basis
 from methvar._docs import documented
 from methvar._logging import progress, timed, warn
 from methvar._parallel import takes_n_jobs
+from methvar.core.counts.observed import among_all
+from methvar.core.counts.offsets import Offsets
+from methvar.core.counts.sums import summed
+from methvar.core.counts.tiles import Counts
 from methvar.core.diff.fisher import fisher
 from methvar.core.diff.joint.run import joint
-from methvar.core.diff.outcome import TESTS, Options
+from methvar.core.diff.outcome import TESTS, Options, Outcome
 from methvar.core.diff.scmet import scmet
 from methvar.core.diff.summaries import Summaries
 
@@ -46,10 +51,13 @@ METHODS = {"joint": joint, "scmet": scmet, "fisher": fisher}
 @documented
 def diff(
     adata: Data,
-    groupby: str,
+    groupby: str | None = None,
     *,
     groups: str | Sequence[str] | None = None,
     reference: str = "rest",
+    design: str | None = None,
+    coef: str | Sequence[str] | None = None,
+    within: str | None = None,
     method: Literal["joint", "scmet", "fisher"] = "joint",
     replicate_key: str | None = None,
     efdr: float = 0.05,
@@ -70,10 +78,11 @@ def diff(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> "Data | None":
-    """Find features whose mean, residual overdispersion or overdispersion differs between groups of cells.
+    """Find features whose mean, residual overdispersion or overdispersion differs between groups or along a covariate.
 
     No earlier fit is needed. Read the results with :func:`methvar.get.diff` and :func:`methvar.get.diff_summary`;
-    :doc:`/differential` has the methods and their measured error rates.
+    :doc:`/designs` says what to write for which study, and :doc:`/differential` has the methods and their measured
+    error rates.
 
     Parameters
     ----------
@@ -85,7 +94,18 @@ def diff(
         The groups to test; by default, or with ``"all"``, every one.
     reference
         The group to compare each with, or ``"rest"`` for all other labelled cells. The rest's mean is that of its cells
-        together, and its variability that within its groups.
+        together, and its variability that within its groups. ``"each"`` finds markers: features that differ in the
+        same direction from every other group. If a group is called "each", it means that group.
+    design
+        In place of `groupby`, a formula over ``obs``, such as ``"~ sex + age"``, ``"~ ko * drug"`` or
+        ``"~ plate + bs(pseudotime, df=4)"``. Columns of numbers are covariates. Others are factors, whose levels are
+        compared with the first category, or with the first in the alphabet; ``C(genotype, 'WT')`` chooses it.
+    coef
+        The terms of `design` to test, such as ``"age"``, ``"ko:drug"`` or a list; by default the last. The others are
+        adjusted for. A spline may be named by its column. A factor of more than two levels gives a comparison for each,
+        such as ``"genotype[KO]"``.
+    within
+        An ``obs`` column of cell types, in each of which the test is repeated. Cells without a label are left out.
     method
         ``"joint"`` learns from all features how often, and by how much, they differ. ``"scmet"`` is the rule of
         Kapourani et al. (2021), and ``"fisher"`` an exact test of the mean on counts summed over cells. Those two make
@@ -96,12 +116,12 @@ def diff(
     efdr
         The expected share of false calls, in each comparison and test. For Fisher's test, the Benjamini-Hochberg level.
     mu_tolerance
-        The smallest difference in logit mean that counts. By default log 2, or log 1.5 for non-CG contexts and for
-        Fisher's test.
+        The smallest difference in logit mean that counts; for a covariate, over its observed range. By default log 2,
+        or log 1.5 for non-CG contexts and for Fisher's test.
     epsilon_tolerance, gamma_tolerance
         The same for residual overdispersion and for logit overdispersion. By default log 1.5. Not for Fisher's test.
     min_cells
-        Test only features that are covered in this many cells on each side.
+        Test only features that are covered in this many cells on each side. A covariate's sides are its halves.
     covariates, dispersion_covariates, trend_key, n_basis, priors
         As in :func:`fit`, for each side. Not for Fisher's test.
     cell_offset
@@ -109,7 +129,7 @@ def diff(
         takes it from an ``obs`` column of rates. The default is True for non-CG contexts. Fisher's test cannot do this,
         and takes non-CG counts only with False.
     batch_key
-        An ``obs`` column of batches. Cells are compared only within a batch.
+        An ``obs`` column of batches. Cells are compared only within a batch. With `design`, make it a term.
     mask_var
         The features to test, as booleans or a ``var`` column; by default all, whatever ``pass_filter`` says.
     {mod}
@@ -121,15 +141,15 @@ def diff(
     Returns
     -------
     ``varm["diff_effect"]``, ``["diff_prob"]``, ``["diff_significant"]``
-        Features x groups x tests: group minus reference on the logit scale, the probability that this exceeds the
-        tolerance (NaN if not tested), and the calls.
+        Features x comparisons x tests: group minus reference, or the change per unit of a covariate, on the logit
+        scale; the probability that the difference exceeds the tolerance (NaN if not tested); and the calls.
     ``varm["diff_group"]``, ``["diff_reference"]``
-        Features x groups x tests: each side's mu, epsilon and gamma.
-    ``varm["diff_cells"]``
-        Features x groups x sides: covered cells, also of features that were not tested. Fisher's test adds
-        ``varm["diff_pvalue"]``.
+        Features x comparisons x tests: mu, epsilon and gamma of each side, or at each end of a covariate's range.
+    ``varm["diff_cells"]``, ``["diff_sites"]``
+        Features x comparisons x sides: covered cells and total counts, also of features that were not tested.
+        `mask_var` adds ``varm["diff_mask"]``, and Fisher's test ``varm["diff_pvalue"]``.
     ``uns["diff"]``
-        ``groups``, ``tests``, each comparison's sizes and genome-wide shifts in ``comparisons``, and ``params``.
+        ``groups``, ``tests``, ``params``, and in ``comparisons`` each one's sides, sizes and genome-wide shifts.
 
     Examples
     --------
@@ -142,6 +162,14 @@ def diff(
     """
     data, adata = adata, modality(adata, mod)
     check_choice("method", method, METHODS)
+    if (groupby is None) == (design is None):
+        raise ValueError("Give either `groupby`, a column of groups, or `design`, a formula such as '~ sex + age'.")
+    if design is None:
+        check_unused(diff, "without `design`", coef=coef)
+    else:
+        reason = "with `design`, where `coef` chooses terms and \"C(genotype, 'WT')\" a reference level"
+        check_unused(diff, reason, groups=groups, reference=reference)
+        check_unused(diff, "with `design`, which takes batches as a term: '~ batch + age'", batch_key=batch_key)
     check_key(adata, "diff", key_added)
     check_not_merip(adata, "tl.diff")
     if method == "fisher":
@@ -160,32 +188,33 @@ def diff(
     check_integer("min_cells", min_cells)
     tolerances = _tolerances(adata, method, [mu_tolerance, epsilon_tolerance, gamma_tolerance])
     keys = {"replicate_key": replicate_key, "batch_key": batch_key}
-    cell_offset = _supported(adata, method, keys, cell_offset)
+    cell_offset = _supported(adata, method, keys | {"design": design}, cell_offset)
     basis, chosen_priors = trend_basis(adata, n_basis), checked_priors(priors)
     counts, mask = get_counts(adata), feature_mask(adata, mask_var)
     check_design(adata, covariates, dispersion_covariates, trend_key)
-    planned = comparisons(adata, groupby, groups, reference, keys, min_cells)
+    question = Question(groupby, groups, reference, design, coef, within, replicate_key, batch_key, min_cells)
+    planned = comparisons(adata, question)
 
-    with timed(f"Compared {len(planned.groups)} groups with {planned.reference!r} at {mask.sum():,} features"):
+    def options(columns: np.ndarray) -> Options:
+        features = build_design(adata, columns, covariates, dispersion_covariates, trend_key).design
+        return Options(features, basis, chosen_priors, np.array(list(tolerances.values())), efdr, min_cells, progress)
+
+    with timed(f"Made {sum(len(one.rows) for one in planned.values())} comparisons at {mask.sum():,} features"):
         offsets = get_offsets(adata, counts, cell_offset=cell_offset, batch_key=None)
-        source, cells = Summaries.observed(counts, planned.parts, offsets, mask, planned.sides)
-        columns = source.columns
-        if not len(columns):
-            raise ValueError(f"{planned.nothing_tested}. Check `cov` and `mask_var`.")
-        design = build_design(adata, columns, covariates, dispersion_covariates, trend_key).design
-        options = Options(design, basis, chosen_priors, np.array(list(tolerances.values())), efdr, min_cells, progress)
-        outcomes = planned.run(METHODS[method], source, options)
-        del source
-    if not all(outcome.converged for outcome in outcomes):
-        warn("The fit of a group has not converged. Drop thinly covered features with `methvar.pp.filter`.")
+        tested = {name: _tested(one, METHODS[method], counts, offsets, mask, options) for name, one in planned.items()}
+    _check_outcomes(question, planned, tested)
 
-    varm = diff_matrices(outcomes, columns, adata.n_vars, method) | {"cells": cells}
+    varm = diff_matrices(list(tested.values()), method)
+    varm["mask"] = None if mask_var is None else mask[:, None].copy()
     if "context" not in adata.var and cell_offset is False:
-        means = varm["reference"][columns, :, 0]
+        means = varm["reference"][:, :, 0]
         warn_if_like_ch(means[np.isfinite(means)])
     params = {
         "groupby": groupby,
-        "reference": planned.reference,
+        "reference": label_text(reference) if design is None else None,
+        "design": design,
+        "coef": None if coef is None else as_list(coef),
+        "within": within,
         "method": method,
         "efdr": efdr,
         **tolerances,
@@ -199,12 +228,66 @@ def diff(
         "priors": asdict(chosen_priors),
         "min_cov": counts.min_cov,
     }
-    table = planned.overview(outcomes, None if offsets is None else offsets.cell)
-    summary = {"groups": planned.groups, "tests": TESTS[: varm["prob"].shape[2]], "comparisons": table}
+    summary = _summary(planned, tested, offsets) | {"tests": TESTS[: varm["prob"].shape[2]]}
     varm = {f"{key_added}_{name}": values for name, values in varm.items()}
-    inputs = inputs_of(adata, columns=[groupby, *keys.values(), cell_offset])
+    columns = next(iter(planned.values())).columns
+    inputs = inputs_of(adata, columns=[*columns, within, *keys.values(), cell_offset])
     result = Result("diff", key_added, params, inputs, summary, varm=varm)
     return store(data, mod, result, estimated_levels(adata, offsets, cell_offset), copy=copy)
+
+
+def _tested(
+    planned: Comparisons,
+    method: Method,
+    counts: Counts,
+    offsets: Offsets | None,
+    mask: np.ndarray,
+    options: Callable[[np.ndarray], Options],
+) -> Findings:
+    """Summarise the cells of these comparisons once, and test them."""
+    n_rows, n_parts = len(planned.rows), len(planned.parts.size)
+    if not n_parts:
+        nothing = np.zeros((len(mask), n_rows, 2), np.int32)
+        return Findings(np.arange(0), [Outcome.blank(0)] * n_rows, nothing, nothing)
+    source, cells = Summaries.observed(counts, planned.parts, offsets, mask, planned.sides)
+    if source.whole is not None and mask.all():
+        covered, by_part = source.columns, source.whole[0].totals()[2]
+    else:
+        covered = np.flatnonzero(cells.any(axis=(1, 2)))
+        by_part = summed(counts.select(covered), planned.parts.of_cell, n_parts)[1].T.astype(float)
+    sites = among_all(np.inner(by_part, planned.sides).astype(np.int64), covered, len(mask))
+    is_testable = len(source.columns) and any(row.problem is None for row in planned.rows)
+    found = planned.run(method, source, options(source.columns)) if is_testable else {}
+    blank = Outcome.blank(len(source.columns))
+    return Findings(source.columns, [found.get(index, blank) for index in range(n_rows)], cells, sites)
+
+
+def _summary(planned: dict[str, Comparisons], tested: dict[str, Findings], offsets: Offsets | None) -> dict[str, Any]:
+    """Describe the comparisons for ``uns``."""
+    tables = [
+        one.overview(tested[name].outcomes, None if offsets is None else offsets.cell) for name, one in planned.items()
+    ]
+    table: dict[str, Any] = {name: np.concatenate([one[name] for one in tables]) for name in tables[0]}
+    table["within"], rows = zip(*((name, row) for name, one in planned.items() for row in one.rows), strict=True)
+    groups, table["level"], table["reference"], sources, _ = zip(*rows, strict=True)
+    return {"groups": groups, "comparisons": table | {"sources": ["\n".join(names) for names in sources]}}
+
+
+def _check_outcomes(question: Question, planned: dict[str, Comparisons], tested: dict[str, Findings]) -> None:
+    """Keep a comparison at which nothing could be tested from passing for one that finds no difference."""
+    outcomes = {
+        f"{row.group} in {name}" if name else row.group: outcome
+        for name, one in planned.items()
+        for row, outcome in zip(one.rows, tested[name].outcomes, strict=True)
+        if row.problem is None
+    }
+    untested = [name for name, outcome in outcomes.items() if np.isnan(outcome.prob).all()]
+    if len(untested) == len(outcomes):
+        raise ValueError(f"{question.nothing_tested}. Check `cov` and `mask_var`.")
+    if untested:
+        warn(f"{question.nothing_tested} for {listing(untested)}, whose features are reported as not tested.")
+    if not all(outcome.converged for outcome in outcomes.values()):
+        warn("The fit of a group has not converged. Drop thinly covered features with `methvar.pp.filter`.")
 
 
 def _tolerances(adata: AnnData, method: str, given: list[float | None]) -> dict[str, float]:

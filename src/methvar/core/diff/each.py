@@ -1,0 +1,66 @@
+"""Markers: features at which a group differs in the same direction from every other group.
+
+Each pair of groups is tested once. The probability that all of a group's differences exceed the tolerance is taken as
+the product of theirs. They share the group's own error, so they tend to hold together, and the product errs low.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.stats import false_discovery_control
+
+from methvar.core.counts.tiles import even_spans
+
+from .outcome import MU, Options, Outcome
+from .plan import Unit
+from .summaries import Summaries
+
+_OUTCOME_ROWS = 2**22
+"""Pairs are tested in rounds of this many features in all, whose outcomes take about 400 MB."""
+
+
+def against_each(
+    pairs: Mapping[tuple[int, int], list[Unit]],
+    wanted: list[int],
+    method: Callable[..., list[Outcome]],
+    source: Summaries,
+    options: Options,
+) -> dict[int, Outcome]:
+    """Test the `pairs` of groups, and combine them for each `wanted` group."""
+    found: dict[int, Outcome] = {}
+    order = list(pairs)
+    for span in even_spans(len(order), max(_OUTCOME_ROWS // len(source.columns), 1)):
+        outcomes = method(source, [pairs[pair] for pair in order[span]], options)
+        for (first, second), outcome in zip(order[span], outcomes, strict=True):
+            for group, own in ((first, outcome), (second, outcome.mirrored())):
+                if group in wanted:
+                    found[group] = both(found[group], own) if group in found else own
+    return {group: _decided(outcome, options) for group, outcome in found.items()}
+
+
+def both(first: Outcome, second: Outcome) -> Outcome:
+    """Return the outcome of differing from two references in the same direction. The effects are the nearer one's."""
+    agree = np.sign(first.effect) == np.sign(second.effect)
+    is_second = (np.abs(second.effect) < np.abs(first.effect)) | np.isnan(second.effect)
+    is_exact = ~np.isnan(first.pvalue + second.pvalue)
+    return replace(
+        min(first, second, key=lambda one: abs(one.shifts.get("mean_shift", 0))),
+        effect=np.where(is_second, second.effect, first.effect),
+        estimate=np.where(is_second[..., None], second.estimate, first.estimate),
+        prob=first.prob * second.prob * agree,
+        # The largest p-value is a valid one for the claim that all differences are real.
+        pvalue=np.where(is_exact & ~agree[:, MU], 1, np.maximum(first.pvalue, second.pvalue)),
+        converged=first.converged and second.converged,
+    )
+
+
+def _decided(outcome: Outcome, options: Options) -> Outcome:
+    outcome = replace(outcome, prob=outcome.prob.copy(), significant=np.zeros(outcome.prob.shape, bool))
+    if (exact := ~np.isnan(outcome.pvalue)).any():
+        adjusted = false_discovery_control(outcome.pvalue[exact])
+        is_large = np.abs(outcome.effect[exact, MU]) > options.tolerances[MU]
+        outcome.prob[exact, MU], outcome.significant[exact, MU] = 1 - adjusted, (adjusted <= options.efdr) & is_large
+    else:
+        outcome.decide(options.efdr)
+    return outcome

@@ -1,0 +1,150 @@
+"""Markers against each other group, and tests that are repeated within cell types."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from containers import FORMATS, from_counts, reloaded, with_layout
+from scipy.special import expit
+from scipy.stats import false_discovery_control
+
+import methvar as mv
+from methvar.core.diff import each
+from methvar.tl import _diff
+
+
+def plate(sizes=(20, 40, 100, 140), n_features=600, rng=0):
+    """Each type has low markers of its own. Other features are low in two types."""
+    rng, n_types = np.random.default_rng(rng), len(sizes)
+    kind = np.arange(n_features) % 30
+    own = kind == np.arange(n_types)[:, None]
+    shared = (kind == 10) * (np.arange(n_types) < 2)[:, None]
+    graded = (kind == 11) * np.r_[1, 0, 0, 1, np.zeros(n_types - 4)][:, None]
+    types = np.repeat(np.arange(n_types), sizes)
+    mu = expit(rng.normal(1.2, 0.5, n_features) - 3 * (own + shared + graded))[types]
+    cov = rng.poisson(5, mu.shape) * (rng.random(mu.shape) < 0.6)
+    adata = from_counts(rng.binomial(cov, rng.beta(4 * mu, 4 * (1 - mu))), cov)
+    adata.obs["type"] = np.array(list("ABCDEFGH"))[types]
+    adata.obs["donor"], adata.obs["batch"] = np.arange(len(mu)) % 3, np.arange(len(mu)) // 3 % 2
+    return adata, own.T
+
+
+@pytest.mark.parametrize("options", [{}, {"replicate_key": "donor"}, {"batch_key": "batch"}])
+def test_markers_are_specific(options):
+    adata, own = plate()
+    mv.tl.diff(adata, "type", reference="each", **options)
+    calls = adata.varm["diff_significant"][..., 0]
+    assert (calls & own).sum() >= max(0.95 * calls.sum(), 0.9 * own.sum())
+    assert not adata.varm["diff_significant"][..., 1:].any()
+    summary = mv.get.diff_summary(adata)
+    assert summary["n_cells_reference"].tolist() == [280, 260, 200, 160]
+    assert set(summary["reference"]) == {"each"}
+
+
+@pytest.mark.parametrize("method", ["joint", "fisher"])
+def test_pairs_are_tested_once_and_combined(method, monkeypatch):
+    adata, _ = plate(n_features=150)
+    pairs = [mv.tl.diff(adata, "type", groups="A", reference=one, method=method, copy=True).varm for one in "BCD"]
+    effect = np.hstack([pair["diff_effect"][..., 0] for pair in pairs])
+    agree, tested, run = np.abs(np.sign(effect).sum(axis=1)) == 3, [], _diff.METHODS[method]
+    monkeypatch.setitem(_diff.METHODS, method, lambda *given: tested.append(len(given[1])) or run(*given))
+    monkeypatch.setattr(each, "_OUTCOME_ROWS", 4 * 150)
+    mv.tl.diff(adata, "type", reference="each", method=method)
+    assert tested == [4, 2]
+    nearest = effect[np.arange(150), np.abs(effect).argmin(axis=1)]
+    np.testing.assert_allclose(np.abs(adata.varm["diff_effect"][:, 0, 0]), np.abs(nearest), atol=0.01)
+    if method == "fisher":
+        expected = 1 - false_discovery_control(np.where(agree, np.hstack([p["diff_pvalue"] for p in pairs]).max(1), 1))
+    else:
+        expected = agree * np.hstack([pair["diff_prob"][..., 0] for pair in pairs]).prod(axis=1)
+    np.testing.assert_allclose(adata.varm["diff_prob"][:, 0, 0], expected, atol=0.01)
+
+
+def test_a_group_called_each_can_be_the_reference(caplog):
+    adata, _ = plate(n_features=60)
+    expected = mv.tl.diff(adata, "type", reference="D", method="fisher", copy=True).varm["diff_prob"]
+    adata.obs["type"] = adata.obs["type"].replace("D", "each")
+    mv.tl.diff(adata, "type", reference="each", method="fisher")
+    np.testing.assert_array_equal(adata.varm["diff_prob"], expected)
+    assert "the group called 'each'" in caplog.text
+
+
+def test_a_tiny_group_does_not_rule_out_the_others_markers():
+    adata, own = plate((40, 40, 40, 40, 1), 90)
+    with pytest.warns(UserWarning, match="not checked against 'E'|'E' has 1 cell"):
+        mv.tl.diff(adata, "type", reference="each", method="fisher")
+    assert adata.varm["diff_significant"][:, :4, 0][own[:, :4]].all()
+    assert set(mv.get.diff(adata, group="E")["reason"]) == {"too few cells"}
+
+
+@pytest.mark.parametrize("reference", ["rest", "each", "A"])
+def test_within_is_the_test_on_each_subset(reference):
+    adata, _ = plate(n_features=90)
+    options = {"reference": reference, "replicate_key": "donor"}
+    adata.obs["tissue"] = np.where(adata.obs["batch"], "L2/3", "Pv")
+    mv.tl.diff(adata, "type", within="tissue", **options)
+    alone = mv.tl.diff(adata[adata.obs["tissue"] == "Pv"], "type", **options, copy=True)
+    pd.testing.assert_frame_equal(mv.get.diff(adata, within="Pv").drop(columns="within"), mv.get.diff(alone))
+    summary = mv.get.diff_summary(adata).query("within == 'Pv'").drop(columns="within").reset_index(drop=True)
+    pd.testing.assert_frame_equal(summary, mv.get.diff_summary(alone))
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_a_cell_type_that_lacks_a_group_is_skipped(file_format, tmp_path):
+    adata, _ = plate(n_features=30)
+    adata.obs["genotype"] = np.where((adata.obs["batch"] == 1) & (adata.obs["type"] != "A"), "KO", "WT")
+    options = {"reference": "WT", "within": "type", "method": "fisher"}
+    with pytest.raises(ValueError, match=r"Among the 'A' cells of `obs\['type'\]`: .* 'KO' has 0 cells"):
+        mv.tl.diff(adata, "genotype", groups="KO", **options)
+    with pytest.warns(UserWarning, match="Among the 'A' cells"):
+        mv.tl.diff(adata, "genotype", **options)
+    summary = mv.get.diff_summary(reloaded(adata, file_format, tmp_path))
+    assert summary[["within", "group", "n_tested"]].to_numpy().tolist() == [[x, "KO", 30 * (x != "A")] for x in "ABCD"]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_table_has_each_sides_sites_and_why_a_feature_was_not_tested(masked):
+    adata, _ = plate(n_features=90)
+    mc, cov, is_a = adata.layers["mc"], adata.layers["cov"], (adata.obs["type"] == "A").to_numpy()
+    cov[2:20, 20], cov[is_a, 21], cov[is_a & (adata.obs["donor"] > 0), 22] = 0, 1, 0
+    cov[[0, 3, 6], 22], cov[-140:, 24] = 5, 0
+    np.minimum(mc, cov, out=mc)
+    mask = (np.arange(90) != 23) if masked else None
+    lazy = with_layout(adata, "dask")
+    mv.tl.diff(lazy, "type", groups="A", reference="each", replicate_key="donor", mask_var=mask)
+    table = mv.get.diff(lazy).set_index(["test", "feature"])
+    sites = table.loc["mu"].loc[adata.var_names, ["n_sites_group", "n_sites_reference"]]
+    np.testing.assert_array_equal(sites.T, [cov[is_a].sum(axis=0), cov[~is_a].sum(axis=0)])
+    assert (table["reason"].isna() == table["tested"]).all()
+    expected = {
+        ("mu", 20): "too few cells",
+        ("epsilon", 21): "one site per cell",
+        ("mu", 22): "too few cells or donors in a group",
+        ("mu", 24): "too few cells or donors in a group",
+        ("gamma", 0): "mean differs",
+    } | ({("mu", 23): "masked"} if masked else {})
+    for (test, position), reason in expected.items():
+        assert table.loc[(test, adata.var_names[position]), "reason"] == reason
+    mv.tl.diff(adata, "type", groups="A", replicate_key="donor")
+    assert mv.get.diff(adata, test="mu").set_index("feature").loc[adata.var_names[22], "reason"] == "too few donors"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either `groupby`"),
+        ({"groupby": "type", "design": "~ batch"}, "either `groupby`"),
+        ({"groupby": "type", "coef": "type"}, "`coef` has no effect"),
+        ({"design": "~ type", "reference": "A"}, "`reference` has no effect"),
+        ({"design": "~ type", "groups": "A"}, "`groups` has no effect"),
+        ({"design": "~ type", "batch_key": "batch"}, "batches as a term"),
+        ({"design": "~ type", "method": "fisher"}, "cannot allow for `design`"),
+        ({"design": "~ type + batch", "within": "type"}, "Among the 'A' cells .* 'type' is 'A' in every cell"),
+        ({"groupby": "type", "within": "type"}, "Among the 'A' cells"),
+        ({"groupby": "type", "reference": "each", "batch_key": "type"}, "confounded"),
+    ],
+)
+def test_refusals(options, message):
+    adata, _ = plate(n_features=30)
+    with pytest.raises(ValueError, match=message):
+        mv.tl.diff(adata, **options)
+    assert not adata.uns

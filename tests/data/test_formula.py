@@ -84,6 +84,7 @@ def test_columns_ends_and_sides(adata):
     np.testing.assert_array_equal(age.side, obs["age"] < 15)
     np.testing.assert_array_equal(model.values[:, both.columns[0]], (obs["sex"] == "M") * obs["age"])
     assert [term.ends.ravel().tolist() for term in model.tested] == [[1, 0], [24, 3], [21, 0]]
+    assert [term.span for term in model.tested] == [1, 21, 21]
     assert model.sources == ["genotype", "sex", "age"]
 
 

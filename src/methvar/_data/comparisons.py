@@ -63,6 +63,8 @@ class Comparison(NamedTuple):
     """The columns of ``obs`` that tell the sides apart."""
     problem: str | None = None
     """Why it cannot be tested."""
+    span: float = 1.0
+    """The tolerance applies to the effect times this."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def _of_design(adata: AnnData, question: Question, stratum: str, cells: np.ndarr
     except ValueError as error:
         remedy = f" To skip these cells, drop them or blank their `obs[{question.within!r}]`." * bool(stratum)
         raise ValueError(_placed(question, stratum, str(error)) + remedy) from None
-    rows = [Comparison(term.label, term.level, term.reference, term.sources) for term in model.tested]
+    rows = [Comparison(term.label, term.level, term.reference, term.sources, span=term.span) for term in model.tested]
     for row in rows:
         logger.info(_placed(question, stratum, f"Testing {row.group}: {row.level} against {row.reference}"))
     return _of_terms(rows, model, cells, donors)

@@ -64,7 +64,7 @@ def comparison_table(result: Mapping[str, Any], group: Names = None, within: Nam
     groups, params = np.asarray(result["groups"]).tolist(), result["params"]
     # Release 0.1.0 compared only groups, and left out what follows from that.
     table = {"within": "", "group": groups, "level": groups, "reference": params.get("reference")}
-    table |= {"sources": params.get("groupby")}
+    table |= {"sources": params.get("groupby"), "span": 1.0}
     table = pd.DataFrame(table | {name: np.asarray(values).tolist() for name, values in result["comparisons"].items()})
     table["sources"] = table["sources"].str.split("\n")
     if "within" not in params:

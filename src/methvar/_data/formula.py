@@ -45,6 +45,8 @@ class TestedTerm:
     """What the two ends are called, such as "KO" and "WT", or "24" and "3"."""
     sources: list[str]
     """The columns of ``obs`` behind it."""
+    span: float
+    """The range of its covariate, or the product of their ranges; 1 for levels. The effect is per unit of this."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def model_matrix(
     min_cells: int = 1,
 ) -> ModelMatrix:
     """Build the design of the flagged `cells`. `donors` codes those cells' donors. `coef` defaults to the last term."""
-    parsed = _parsed(design)
+    parsed = parsed_terms(design)
     factors = {text: is_column for term in parsed for text, is_column in term.items()}
     predictors = {text: predictor(adata, text, is_column, cells) for text, is_column in factors.items()}
     for one in predictors.values():
@@ -95,7 +97,7 @@ def model_matrix(
     return ModelMatrix(values, list(tested.values()), sources)
 
 
-def _parsed(design: str) -> list[dict[str, bool]]:
+def parsed_terms(design: str) -> list[dict[str, bool]]:
     """Return each term's factors, and whether each is the plain name of a column. Interactions come last."""
     from formulaic import Formula
     from formulaic.errors import FormulaicError
@@ -187,7 +189,8 @@ def _tested(block: tuple[_FactorPiece, ...], spelling: dict[str, str], columns: 
     pieces = _in_order(block, spelling)
     level, reference = ":".join(one.level for one in pieces), ":".join(one.reference for one in pieces)
     sources = list(dict.fromkeys(name for piece in pieces for name in piece.predictor.sources))
-    return TestedTerm(_label(block, spelling), columns, ends, side, level, reference, sources)
+    span = np.prod([np.ptp(one.predictor.values) for one in block if isinstance(one.predictor.values, np.ndarray)])
+    return TestedTerm(_label(block, spelling), columns, ends, side, level, reference, sources, float(span))
 
 
 def _in_order(block: tuple[_FactorPiece, ...], spelling: dict[str, str]) -> list[_FactorPiece]:

@@ -269,7 +269,7 @@ def _summary(planned: dict[str, Comparisons], tested: dict[str, Findings], offse
     ]
     table: dict[str, Any] = {name: np.concatenate([one[name] for one in tables]) for name in tables[0]}
     table["within"], rows = zip(*((name, row) for name, one in planned.items() for row in one.rows), strict=True)
-    groups, table["level"], table["reference"], sources, _ = zip(*rows, strict=True)
+    groups, table["level"], table["reference"], sources, _, table["span"] = zip(*rows, strict=True)
     return {"groups": groups, "comparisons": table | {"sources": ["\n".join(names) for names in sources]}}
 
 

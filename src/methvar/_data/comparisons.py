@@ -157,6 +157,10 @@ def _of_terms(rows: list[Comparison], model: ModelMatrix, cells: np.ndarray, don
     """Form the parts of a design and the test of its terms.
 
     `cells` flags the cells that are the rows of the model matrix, and `donors` codes all cells, by -1 without donors.
+
+    Wanted of every joint `Outcome`, of groups too: `doubt`, features x tests, which is ``1 - prob`` computed as
+    ``inside / (outside + inside)``. `prob` rounds to 1 for most strong calls, which then pile up in a volcano plot.
+    `differences.diff_matrices` and `each.both` will take it up once it exists.
     """
     raise NotImplementedError("The regression on units plans `model.tested` here, with `columns=model.sources`.")
 

@@ -3,29 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from containers import FORMATS, from_counts, reloaded, with_layout
-from scipy.special import expit
+from containers import FORMATS, reloaded, with_layout
+from marker_plate import plate
 from scipy.stats import false_discovery_control
 
 import methvar as mv
 from methvar.core.diff import each
 from methvar.tl import _diff
-
-
-def plate(sizes=(20, 40, 100, 140), n_features=600, rng=0):
-    """Each type has low markers of its own. Other features are low in two types."""
-    rng, n_types = np.random.default_rng(rng), len(sizes)
-    kind = np.arange(n_features) % 30
-    own = kind == np.arange(n_types)[:, None]
-    shared = (kind == 10) * (np.arange(n_types) < 2)[:, None]
-    graded = (kind == 11) * np.r_[1, 0, 0, 1, np.zeros(n_types - 4)][:, None]
-    types = np.repeat(np.arange(n_types), sizes)
-    mu = expit(rng.normal(1.2, 0.5, n_features) - 3 * (own + shared + graded))[types]
-    cov = rng.poisson(5, mu.shape) * (rng.random(mu.shape) < 0.6)
-    adata = from_counts(rng.binomial(cov, rng.beta(4 * mu, 4 * (1 - mu))), cov)
-    adata.obs["type"] = np.array(list("ABCDEFGH"))[types]
-    adata.obs["donor"], adata.obs["batch"] = np.arange(len(mu)) % 3, np.arange(len(mu)) // 3 % 2
-    return adata, own.T
 
 
 @pytest.mark.parametrize("options", [{}, {"replicate_key": "donor"}, {"batch_key": "batch"}])

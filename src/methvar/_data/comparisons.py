@@ -148,8 +148,6 @@ def _of_design(adata: AnnData, question: Question, stratum: str, cells: np.ndarr
         remedy = f" To skip these cells, drop them or blank their `obs[{question.within!r}]`." * bool(stratum)
         raise ValueError(_placed(question, stratum, str(error)) + remedy) from None
     rows = [Comparison(term.label, term.level, term.reference, term.sources, span=term.span) for term in model.tested]
-    for row in rows:
-        logger.info(_placed(question, stratum, f"Testing {row.group}: {row.level} against {row.reference}"))
     return _of_terms(rows, model, cells, donors)
 
 

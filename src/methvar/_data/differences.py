@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from pandas.api.types import is_any_real_numeric_dtype
 from scipy.special import expit
 
 from methvar._checks import check_choice, check_unused
 from methvar.core.diff.outcome import EPSILON, GAMMA, MU, TESTS, Outcome
 
-from .groups import chosen_groups
+from .access import column
+from .groups import as_labels, binned, chosen_groups, crossed, labels
 from .records import stored
 
 Names = str | Sequence[str] | None
+_COVARIATE_BINS = 5
 _SIDES = ("group", "reference")
 
 
@@ -72,6 +75,8 @@ def comparison_table(result: Mapping[str, Any], group: Names = None, within: Nam
     for name, wanted in {"group": group, "within": within}.items():
         order = pd.Index(chosen_groups(wanted, table[name].unique(), name)).get_indexer(table[name])
         table = table.iloc[np.argsort(order, kind="stable")[(order < 0).sum() :]]
+    if table.empty:
+        raise ValueError(f"`group={group!r}` has no cells where `within={within!r}`. Choose another of either.")
     return table
 
 
@@ -113,6 +118,32 @@ def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names
         found = matrices[name][j, g] if name in matrices else np.full((len(j), 2), np.nan)
         table |= {f"n_{name}_{side}": found[:, index] for index, side in enumerate(_SIDES)}
     return pd.DataFrame(table, copy=False)
+
+
+def in_strata(adata: AnnData, params: Mapping[str, Any], within: Names) -> np.ndarray:
+    """Flag the cells of these levels of a test's `within`; without one, all cells."""
+    if "within" not in params:
+        return np.ones(adata.n_obs, bool)
+    strata = labels(adata, "obs", params["within"], argument="within", allow_missing=True)
+    return strata.isin(chosen_groups(within, strata.categories, "within"))
+
+
+def compared_cells(adata: AnnData, result: Mapping[str, Any], group: Names, within: Names) -> pd.Series:
+    """Label the cells by what these comparisons tell apart, leaving those that took no part missing.
+
+    Covariates are binned, and several cell types crossed with the rest. The name lists the columns.
+    """
+    params, chosen = result["params"], comparison_table(result, group, within)
+    names = [params["within"]] if chosen["within"].nunique() > 1 else []
+    names = list(dict.fromkeys([*names, *chosen["sources"].explode()]))
+    factors = []
+    for name in names:
+        values = column(adata, "obs", name)
+        is_covariate = "design" in params and name != params.get("within") and is_any_real_numeric_dtype(values)
+        factors.append(binned(values, _COVARIATE_BINS) if is_covariate else as_labels(values))
+    if (reference := params.get("reference", "rest")) != "rest" and reference in factors[-1].categories:
+        factors[-1] = factors[-1].set_categories([*comparison_table(result)["group"].unique(), reference])
+    return pd.Series(crossed(factors, ", "), name=", ".join(names)).where(in_strata(adata, params, within))
 
 
 def naming_columns(result: Mapping[str, Any]) -> list[str]:

@@ -1,10 +1,13 @@
 """Labels of cells or features, and the groups that a call chooses among them."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.utils import make_index_unique
 from pandas.api.types import is_any_real_numeric_dtype, is_list_like
 
 from methvar._checks import listing
@@ -62,6 +65,28 @@ def as_labels(values: Any) -> pd.Categorical:
     texts = pd.Index([label_text(label) for label in values.categories], dtype=object)
     names = texts[texts.str.strip() != ""].unique()
     return pd.Categorical.from_codes(np.append(names.get_indexer(texts), -1)[values.codes], names)
+
+
+def crossed(factors: Sequence[pd.Categorical], separator: str) -> pd.Categorical:
+    """Label the combinations that occur, in the factors' order. A row that lacks a label in any has none."""
+    codes = np.column_stack([factor.codes for factor in factors])
+    complete, result = (codes >= 0).all(axis=1), np.full(len(codes), -1)
+    distinct, result[complete] = np.unique(codes[complete], axis=0, return_inverse=True)
+    parts = [factor.categories[distinct[:, index]] for index, factor in enumerate(factors)]
+    names = pd.Index([separator.join(words) for words in zip(*parts, strict=True)], dtype=object)
+    with warnings.catch_warnings(action="ignore"):  # about names that already end in a number
+        return pd.Categorical.from_codes(result, make_index_unique(names))
+
+
+def binned(values: pd.Series, n_bins: int) -> pd.Categorical:
+    """Label numbers by their value or, if there are more than `n_bins` values, by bins of about equal size."""
+    if values.nunique() <= n_bins:
+        return as_labels(values)
+    ranks = values.rank().to_numpy(float, na_value=np.nan)  # ties stay together
+    codes = as_labels(np.floor((ranks - 0.5) * n_bins / values.count())).codes
+    ends = values[codes >= 0].groupby(codes[codes >= 0]).agg(["min", "max"]).to_numpy(float)
+    names = [" to ".join(dict.fromkeys(f"{end:.3g}" for end in pair)) for pair in ends]
+    return pd.Categorical.from_codes(codes, make_index_unique(pd.Index(names, dtype=object), " #"))
 
 
 def label_text(label: object) -> str:

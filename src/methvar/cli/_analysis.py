@@ -33,8 +33,16 @@ def check(options: Analysis) -> None:
     check_between("--efdr", options.efdr, 0, 1)
     if options.n_top is not None and options.efdr != Analysis.efdr:
         raise ValueError("`--efdr` has no effect with `--n-top`, which sets the number of calls. Leave one out.")
-    if options.groupby is None and (options.replicate_key is not None or options.reference != "rest"):
-        raise ValueError("`--reference` and `--replicate-key` belong to a comparison. Add `--groupby`.")
+    if options.groupby is not None and options.design is not None:
+        raise ValueError("Give `--groupby` or `--design`, not both: a run makes one test.")
+    if options.groupby is None and options.reference != "rest":
+        raise ValueError(
+            "`--reference` names a group. Add `--groupby`, or choose it in a design: \"C(genotype, 'WT')\"."
+        )
+    if options.design is None and options.coef:
+        raise ValueError("`--coef` names terms of a formula. Add `--design`.")
+    if not options.question and (options.replicate_key is not None or options.within is not None):
+        raise ValueError("`--replicate-key` and `--within` belong to a comparison. Add `--groupby` or `--design`.")
 
 
 def analyse(adata: AnnData, options: Analysis) -> None:
@@ -65,12 +73,11 @@ def analyse(adata: AnnData, options: Analysis) -> None:
 
         tl.embed(adata, batch_key=options.batch_key)
         cluster(adata, options.resolution)
-    if options.groupby is not None:
-        sides: dict[str, Any] = {"reference": options.reference, "replicate_key": options.replicate_key}
+    if options.question:
         try:
-            tl.diff(adata, options.groupby, **sides, **model, batch_key=options.batch_key)
+            tl.diff(adata, **options.question, **model)
         except ValueError as error:
-            if options.groupby != "leiden" or keeps_clusters:
+            if "leiden" not in (options.groupby, options.within) or keeps_clusters:
                 raise
             logger.warning("Not compared, with the clusters as they turned out: %s", error)
 

@@ -1,5 +1,6 @@
 """The options of ``methvar run``, in the groups that its help shows."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -90,6 +91,29 @@ class Analysis:
     groupby: str | None = None
     """A column of cells' groups, to test for differences in mean and variability."""
     reference: str = "rest"
-    """The group to compare the others with."""
+    """The group to compare the others with; or rest; or each, for markers that differ from every other group."""
+    design: str | None = None
+    """In place of --groupby, a formula over the cells' columns, such as '~ sex + age'."""
+    coef: Names = ()
+    """The terms of the design to test; by default the last."""
+    within: str | None = None
+    """A column of cell types, in each of which the test is repeated."""
     replicate_key: str | None = None
     """A column of donors or embryos, the unit of replication."""
+
+    @property
+    def question(self) -> dict[str, Any]:
+        """The options of `tl.diff` that say what to compare; empty if there is no test."""
+        shared = {"within": self.within, "replicate_key": self.replicate_key}
+        if self.groupby is not None:
+            return shared | {"groupby": self.groupby, "reference": self.reference, "batch_key": self.batch_key}
+        if self.design is None:
+            return {}
+        design = self.design
+        if self.batch_key is not None and not self.design_reads(self.batch_key):
+            design = f"~ C(`{self.batch_key}`) + {design.strip().removeprefix('~').strip()}"
+        return shared | {"design": design, "coef": self.coef or None}
+
+    def design_reads(self, column: str) -> bool:
+        """Tell whether the formula names this column."""
+        return bool(re.search(rf"(?<![\w.]){re.escape(column)}(?![\w.])", self.design or ""))

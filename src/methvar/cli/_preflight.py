@@ -1,5 +1,6 @@
 """Check the analysis options of ``methvar run`` as soon as that is possible, so that a typo costs no reading."""
 
+import re
 import warnings
 from typing import Any
 
@@ -11,14 +12,19 @@ from methvar import pp
 from methvar._checks import check_between, check_choice, check_integer
 from methvar._data import column, get_counts, labels
 from methvar._data.comparisons import Question, comparisons
+from methvar._data.formula import parsed_terms
 from methvar._data.levels import get_offsets
 
 from ._load import Loader
 from ._options import Analysis
 
+_MADE_BY_A_RUN = r"\b(?:n_sites|n_features|total_cov|failed_conversion|(?:n_sites|mc|cov|global)_\w+)\b"
+
 
 def check_numbers(options: Analysis) -> None:
-    """Refuse numbers that no data could make valid."""
+    """Refuse numbers, and formulas, that no data could make valid."""
+    if options.design is not None:
+        parsed_terms(options.design)
     for name, minimum in {"min_cov": 1, "min_cells": 0, "n_top": 1}.items():
         if (value := getattr(options, name)) is not None:
             check_integer(f"--{name.replace('_', '-')}", value, minimum=minimum)
@@ -53,15 +59,26 @@ def check_against_cells(obs: pd.DataFrame, options: Analysis) -> None:
     if options.replicate_key is not None:
         column(cells, "obs", options.replicate_key, argument="--replicate-key")
     if options.groupby == "leiden":  # the run may make the clusters anew
-        if "leiden" not in obs and options.reference != "rest" and not options.reference.isdecimal():
+        if "leiden" not in obs and options.reference not in ("rest", "each") and not options.reference.isdecimal():
             raise ValueError(
                 f"`--reference` is {options.reference!r}, but clusters are numbered from 0. Give a number."
             )
     elif options.groupby is not None:
         _check_reference(cells, options)
-        keys: dict[str, Any] = {"replicate_key": options.replicate_key, "batch_key": options.batch_key}
+    if options.within not in (None, "leiden"):
+        labels(cells, "obs", options.within, argument="--within", allow_missing=True)
+    if options.question and options.groupby != "leiden":
+        question: dict[str, Any] = options.question | ({"within": None} if options.within == "leiden" else {})
         with warnings.catch_warnings(action="ignore"):  # the test itself will give them
-            comparisons(cells, Question(options.groupby, reference=options.reference, **keys))
+            comparisons(_as_cells(_with_stand_ins(obs, options)), Question(**question))
+
+
+def _with_stand_ins(obs: pd.DataFrame, options: Analysis) -> pd.DataFrame:
+    """Add random values for the columns of a design that reading, quality control or clustering will make."""
+    rng = np.random.default_rng(0)
+    made = {name: rng.uniform(0.1, 0.9, len(obs)) for name in re.findall(_MADE_BY_A_RUN, options.design or "")}
+    made["leiden"] = rng.permutation(len(obs)) % 2 == 0
+    return obs.assign(**{name: values for name, values in made.items() if name not in obs})
 
 
 def _as_cells(obs: pd.DataFrame) -> AnnData:
@@ -73,7 +90,7 @@ def _as_cells(obs: pd.DataFrame) -> AnnData:
 
 def _check_reference(cells: AnnData, options: Analysis) -> None:
     groups = labels(cells, "obs", str(options.groupby), argument="--groupby", allow_missing=True)
-    check_choice("--reference", options.reference, ["rest", *groups.categories])
+    check_choice("--reference", options.reference, ["rest", "each", *groups.categories])
 
 
 def _feature_columns(inputs: Loader) -> list[str]:

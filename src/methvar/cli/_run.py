@@ -52,7 +52,7 @@ def run(
 
     out = as_path(out)
     writes = [steps.H5AD, steps.FEATURES, steps.CELLS, steps.FIGURE, *loader.by_products]
-    writes += [steps.DIFFERENTIAL] * (analysis.groupby is not None)
+    writes += [steps.DIFFERENTIAL] * bool(analysis.question)
     unlisted = partial(unlisted_results, out / steps.H5AD, writes)
     with results_folder(
         out, "run", writes=writes, unlisted=unlisted, inputs=loader.paths, overwrite=overwrite, keeps=KEPT

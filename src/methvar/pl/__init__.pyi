@@ -19,3 +19,4 @@ from ._selection import efdr as efdr
 from ._selection import tail_probability as tail_probability
 from ._site_profile import site_profile as site_profile
 from ._summary import summary as summary
+from ._trend import trend as trend

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from methvar._data import Data, is_non_cg, modality, stored
 from methvar._data.adjustment import Adjustment
-from methvar._data.differences import diff_rows
+from methvar._data.differences import comparison_table, diff_rows
 from methvar._docs import documented
 
 from ._common import BLACK, BLUE, GREY, RED, axes, check_label_key, chosen_labels, feature_labels, label_points
@@ -24,6 +24,7 @@ def volcano(
     adata: Data,
     *,
     group: str | None = None,
+    within: str | None = None,
     test: str = "mu",
     labels: int | Sequence[str] = 8,
     label_key: str | None = None,
@@ -33,11 +34,15 @@ def volcano(
 ) -> Axes:
     """Plot each tested feature's evidence against its effect. Lines mark the tolerance and the weakest call.
 
+    The evidence is minus the logarithm of ``1 - prob``, or of the p-value of Fisher's test.
+
     Parameters
     ----------
     {tested}
     group
-        The group to show; by default the first.
+        The group, or the term of a design, to show; by default the first.
+    within
+        The cell type to show, if the test was repeated `within` them; by default the first.
     {test}
     labels
         How many of the best calls to label, or names of features or genes.
@@ -56,15 +61,14 @@ def volcano(
     """
     adata = modality(adata, mod)
     check_label_key(volcano, labels, label_key)
-    rows, tolerance, adjustment = _rows(adata, key, group, test)
+    rows, tolerance, adjustment = _rows(adata, key, group, within, test)
     exact = "pvalue" in rows
-    evidence = -np.log10(rows["pvalue"].clip(lower=1e-300)) if exact else rows["prob"]
+    evidence = -np.log10(rows["pvalue"].clip(lower=1e-300) if exact else (1 - rows["prob"]).clip(lower=1e-16))
     labelled = _labelled(adata, rows, labels, label_key)
     ax = axes(ax)
-    ax.set_xlabel(adjustment.label(f"Difference in {_EFFECTS[test]}"))
-    ax.set_ylabel("$-\\log_{10}$ p" if exact else "Posterior probability")
-    if not exact:
-        ax.set(ylim=(-0.03, 1.18), yticks=np.linspace(0, 1, 6))
+    ax.set_xlabel(adjustment.label(rows.attrs["effect"]))
+    ax.set_ylabel("$-\\log_{10}$ p" if exact else "$-\\log_{10}$ (1 - probability)")
+    ax.set_ylim(np.array([-0.03, 1.18]) * evidence.to_numpy().max(initial=2))  # with room for the labels
     for edge in (-tolerance, tolerance):
         ax.axvline(edge, color=BLACK, linewidth=0.6, linestyle="--")
     if rows["significant"].any():
@@ -76,6 +80,7 @@ def ma(
     adata: Data,
     *,
     group: str | None = None,
+    within: str | None = None,
     test: str = "mu",
     labels: int | Sequence[str] = 8,
     label_key: str | None = None,
@@ -97,24 +102,36 @@ def ma(
     """
     adata = modality(adata, mod)
     check_label_key(ma, labels, label_key)
-    rows, tolerance, adjustment = _rows(adata, key, group, test)
+    rows, tolerance, adjustment = _rows(adata, key, group, within, test)
     labelled = _labelled(adata, rows, labels, label_key)
     ax = axes(ax)
     ax.set_xlabel(adjustment.label("Mean methylation of the two sides"))
-    ax.set_ylabel(adjustment.label(f"Difference in {_EFFECTS[test]}"))
+    ax.set_ylabel(adjustment.label(rows.attrs["effect"]))
     ax.set_xscale("log" if is_non_cg(adata) and len(rows) else "linear")
     for edge in (-tolerance, tolerance):
         ax.axhline(edge, color=BLACK, linewidth=0.6, linestyle="--")
     return _draw(ax, rows.assign(x=(rows["rate_group"] + rows["rate_reference"]) / 2, y=rows["effect"]), labelled)
 
 
-def _rows(adata: AnnData, key: str, group: str | None, test: str) -> tuple[pd.DataFrame, float, Adjustment]:
+def _rows(
+    adata: AnnData, key: str, group: str | None, within: str | None, test: str
+) -> tuple[pd.DataFrame, float, Adjustment]:
     """Return one test's ranked and tested rows, indexed by position in ``var``, its tolerance and its adjustment."""
     result = stored(adata, key, "diff")
-    group = str(result["groups"][0] if group is None else group)
-    rows = diff_rows(adata, key, [group], str(test)).loc[lambda table: table["tested"]].set_index("position")
-    rows.attrs["sides"] = group, result["params"]["reference"]
-    return rows, float(result["params"][f"{test}_tolerance"]), Adjustment.of(adata, result["params"])
+    params = result["params"]
+    chosen = comparison_table(result, None if group is None else [group], None if within is None else [within])
+    # By default, pass over comparisons that could not be made.
+    shown = chosen.sort_values("n_cells_group", key=lambda sizes: sizes == 0, kind="stable").iloc[0]
+    rows = diff_rows(adata, key, [shown["group"]], str(test), [shown["within"]] if shown["within"] else None)
+    rows = rows[rows["tested"]].set_index("position")
+    title = {"{}": shown["group"]}
+    if "design" not in params:
+        title[" against {}"] = shown["reference"]
+    elif len(shown["sources"]) == 1 and shown["span"] == 1:  # the level of a factor
+        title |= {": {}": shown["level"], " against {}": shown["reference"]}
+    rows.attrs["title"] = title | ({" in {}": shown["within"]} if shown["within"] else {})
+    rows.attrs["effect"] = f"Difference in {_EFFECTS[test]}" + " per unit" * bool(shown["span"] != 1)
+    return rows, params[f"{test}_tolerance"] / shown["span"], Adjustment.of(adata, params)
 
 
 def _labelled(adata: AnnData, rows: pd.DataFrame, labels: int | Sequence[str], label_key: str | None) -> pd.Series:
@@ -130,7 +147,7 @@ def _draw(ax: Axes, rows: pd.DataFrame, labelled: pd.Series) -> Axes:
     names = [f"{(codes == code).sum():,} {kind}" for code, kind in enumerate(kinds)]
     spacing = {"handletextpad": 0, "columnspacing": 1, "borderaxespad": 0}
     legend(ax, handles, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, **spacing)
-    set_title(ax, *rows.attrs["sides"], template="{} against {}", pad=20)
+    set_title(ax, *rows.attrs["title"].values(), template="".join(rows.attrs["title"]), pad=20)
     if rows.empty:
         ax.text(0.5, 0.5, "No feature was tested", ha="center", transform=ax.transAxes)
     shown = rows.reindex(labelled.index)

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from methvar._checks import check_choice, check_integer, listing
 from methvar._data import CellOffset, Data, chosen_groups, is_non_cg, labels, modality, stored
 from methvar._data.adjustment import Adjustment
-from methvar._data.differences import diff_rows
+from methvar._data.differences import compared_cells, diff_rows, in_strata, naming_columns
 from methvar._data.inputs import check_labels
 from methvar._data.records import records
 from methvar._docs import documented
@@ -29,6 +29,7 @@ def feature_rates(
     *,
     groupby: str | None = None,
     groups: Sequence[str] | None = None,
+    within: str | Sequence[str] | None = None,
     cell_offset: CellOffset = None,
     label_key: str | None = None,
     key: str = "diff",
@@ -45,9 +46,11 @@ def feature_rates(
     feature
         The name of a feature, or of a gene that has one feature.
     groupby
-        The ``obs`` column of groups; by default that of :func:`methvar.tl.diff`.
+        The ``obs`` column of groups; by default what :func:`methvar.tl.diff` compared, with covariates in bins.
     groups
         The groups to draw, in order; by default all.
+    within
+        Draw only these cell types, if the test was repeated `within` them.
     cell_offset
         Draw rates net of each cell's global level, as in :func:`methvar.tl.diff`. By default they are net of what the
         test of these groups took out, batches included; without one, of the level in non-CG contexts.
@@ -65,15 +68,21 @@ def feature_rates(
     """
     adata = modality(adata, mod)
     was_tested = key in records(adata) and records(adata)[key]["params"].get("groupby") == groupby
-    if groupby is None or was_tested or key != "diff":
+    params: Mapping[str, Any] = {}
+    if groupby is None or was_tested or key != "diff" or within is not None:
         result = stored(adata, key, "diff")
+        compared, params = compared_cells(adata, result, None, within), result["params"]
+        adjustment = _as_tested(adata, result, compared, cell_offset)
         if groupby is None:
             check_labels(adata, key, result)
-            groupby = result["params"]["groupby"]
-        adjustment = _as_tested(adata, result, cell_offset)
+            groupby = None if "within" in params else params.get("groupby")
     else:
         adjustment = Adjustment.of(adata, {}, cell_offset)
-    named = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
+    if groupby is None:
+        named, groupby = compared.array.remove_unused_categories(), str(compared.name)
+    else:
+        named = labels(adata, "obs", groupby, argument="groupby", allow_missing=True)
+        named[~in_strata(adata, params, within)] = np.nan
     shown = chosen_groups(groups, named.categories)
     at = named_features(adata, [feature], label_key)
     if len(at) > 1:
@@ -109,6 +118,7 @@ def marker_heatmap(
     *,
     n_top: int = 10,
     groups: str | Sequence[str] | None = None,
+    within: str | Sequence[str] | None = None,
     test: str = "mu",
     direction: Literal["lower", "higher"] | None = None,
     label_key: str | None = None,
@@ -126,7 +136,9 @@ def marker_heatmap(
     n_top
         The most calls to draw for each group. A feature that several groups share is drawn once.
     groups
-        The groups whose calls to draw; by default all.
+        The groups, or terms of a design, whose calls to draw; by default all. Cells are binned along a covariate.
+    within
+        Draw only these cell types, if the test was repeated `within` them.
     {test}
     direction
         Keep only features that are lower, or higher, in the group. The marker genes of a cell type are usually lower.
@@ -149,24 +161,17 @@ def marker_heatmap(
     check_choice("test", test, ["mu", "epsilon", "gamma"])
     result = stored(adata, key, "diff")
     check_labels(adata, key, result)
-    rows = diff_rows(adata, key, groups, test)
+    rows = diff_rows(adata, key, groups, test, within)
     rows = rows[rows["significant"] & ((rows["direction"] == direction) | (direction is None))]
     if rows.empty:
         raise ValueError(f"No feature is called in the {test!r} test for this choice of `groups` and `direction`.")
-    best = [part.head(n_top).sort_values("direction", kind="stable") for _, part in rows.groupby("group", sort=False)]
-    columns, adjustment = pd.concat(best)["position"].unique(), _as_tested(adata, result, None)
-    return draw_rates(adata, columns, adjustment, groups=_compared(adata, result), label_key=label_key, ax=ax)
+    by_comparison = rows.groupby(naming_columns(result), sort=False)
+    best = [part.head(n_top).sort_values("direction", kind="stable") for _, part in by_comparison]
+    compared = compared_cells(adata, result, groups, within)
+    columns, adjustment = pd.concat(best)["position"].unique(), _as_tested(adata, result, compared, None)
+    return draw_rates(adata, columns, adjustment, groups=compared.array, label_key=label_key, ax=ax)
 
 
-def _compared(adata: AnnData, result: Mapping[str, Any]) -> pd.Categorical:
-    """Return the cells' groups, which are missing for those that took no part in the test."""
-    params = result["params"]
-    named = labels(adata, "obs", params["groupby"], argument="groupby", allow_missing=True)
-    return named if params["reference"] == "rest" else named.set_categories([*result["groups"], params["reference"]])
-
-
-def _as_tested(adata: AnnData, result: Mapping[str, Any], cell_offset: CellOffset) -> Adjustment:
+def _as_tested(adata: AnnData, result: Mapping[str, Any], compared: pd.Series, cell_offset: CellOffset) -> Adjustment:
     adjustment = Adjustment.of(adata, result["params"], cell_offset)
-    if adjustment.batch_key is None:
-        return adjustment
-    return replace(adjustment, compared=_compared(adata, result).codes >= 0)
+    return adjustment if adjustment.batch_key is None else replace(adjustment, compared=compared.notna().to_numpy())

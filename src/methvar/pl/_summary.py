@@ -32,8 +32,8 @@ def summary(adata: Data, *, key: str | None = None, mod: str | None = None, figu
     adata
         Data after :func:`methvar.pp.qc`, :func:`methvar.tl.fit` and :func:`methvar.tl.hvf`.
     key
-        The key of a :func:`methvar.tl.diff`, such as ``"diff"``. Its groups colour the cells, and its first comparison
-        is added.
+        The key of a :func:`methvar.tl.diff`, such as ``"diff"``. Its `groupby` colours the cells, and its first
+        comparison is added.
     {mod}
     figure
         An empty figure to draw on, which is resized.
@@ -49,7 +49,7 @@ def summary(adata: Data, *, key: str | None = None, mod: str | None = None, figu
     4
     """
     adata = modality(adata, mod)
-    groupby = None if key is None else stored(adata, key, "diff")["params"]["groupby"]
+    groupby = None if key is None else stored(adata, key, "diff")["params"].get("groupby")
     panels: list[Callable[..., Axes]] = [
         partial(qc, groupby=groupby),
         mean_overdispersion,

@@ -32,7 +32,7 @@ from methvar._data.differences import Findings, diff_matrices
 from methvar._data.groups import label_text
 from methvar._data.problem import checked_priors, trend_basis
 from methvar._docs import documented
-from methvar._logging import progress, timed, warn
+from methvar._logging import logger, progress, timed, warn
 from methvar._parallel import takes_n_jobs
 from methvar.core.counts.observed import among_all
 from methvar.core.counts.offsets import Offsets
@@ -194,6 +194,8 @@ def diff(
     check_design(adata, covariates, dispersion_covariates, trend_key)
     question = Question(groupby, groups, reference, design, coef, within, replicate_key, batch_key, min_cells)
     planned = comparisons(adata, question)
+    for row in next(iter(planned.values())).rows if design else ():
+        logger.info("Testing %s: %s against %s", row.group, row.level, row.reference)
 
     def options(columns: np.ndarray) -> Options:
         features = build_design(adata, columns, covariates, dispersion_covariates, trend_key).design

@@ -83,7 +83,7 @@ def comparison_table(result: Mapping[str, Any], group: Names = None, within: Nam
 def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names = None) -> pd.DataFrame:
     """Return the ranked table with each feature's ``position`` in ``var``, which is unique even if names are not."""
     result, matrices = stored_tests(adata, key)
-    tests, chosen = pd.Index(list(result["tests"])), comparison_table(result, group, within)
+    tests, chosen = pd.Index(np.asarray(result["tests"]).tolist()), comparison_table(result, group, within)
     wanted_tests = list(tests) if test is None else list(dict.fromkeys(np.atleast_1d(test).tolist()))
     for name in wanted_tests or [None]:
         check_choice("test", name, tests)

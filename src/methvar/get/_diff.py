@@ -123,7 +123,7 @@ def diff_summary(adata: Data, *, key: str = "diff", mod: str | None = None) -> p
     naming = naming_columns(result) + ["level"] * ("design" in result["params"])
     table = comparison_table(result).sort_index()[[*naming, *names, "mean_shift", "mean_shift_se", "trend_shift"]]
     table["n_tested"] = np.isfinite(matrices["prob"][:, :, 0]).sum(axis=0)
-    for index, test in enumerate(result["tests"]):
+    for index, test in enumerate(np.asarray(result["tests"])):
         calls, higher = matrices["significant"][:, :, index], matrices["effect"][:, :, index] > 0
         table[f"n_{test}_higher"], table[f"n_{test}_lower"] = (
             (calls & higher).sum(axis=0),

@@ -8,6 +8,8 @@ import polars as pl
 from scipy.signal import lfilter
 from scipy.special import expit
 
+import methvar as mv
+
 GRID = 100
 
 
@@ -16,6 +18,8 @@ class Planted(NamedTuple):
     """Columns cell, chrom (both numbers), pos (0-based) and methylated, sorted."""
     types: np.ndarray
     truth: pd.DataFrame
+    level: np.ndarray
+    depth: np.ndarray
 
     def write(self, folder):
         """Write a Bismark coverage file for each cell, and return the paths."""
@@ -51,6 +55,9 @@ def plant(
     type_level=0.0,
     type_depth=1.0,
     loss=0.0,
+    patterns=None,
+    donors=None,
+    donor_sd=0.0,
     rng=0,
 ):
     """Simulate two chromosomes of `length` bases, with a CpG every 100 on average and unmethylated islands.
@@ -59,6 +66,9 @@ def plant(
     has its own logit level (`level_sd`), logit noise along the genome (`local_sd`, `local_reach`), log depth
     (`depth_sd`) and proportional loss of methylation (up to `loss`). The first type's logit level is lower by
     `type_level`, and its depth is multiplied by `type_depth`. Sites are covered by reads of 100 bases.
+
+    `patterns` (regions x cells, from 0 to 1) take the types' place in the regions. The cells of each of `donors` share
+    further logit noise along the genome (`donor_sd`).
     """
     rng = np.random.default_rng(rng)
     types = np.searchsorted(np.cumsum(shares) / sum(shares), (np.arange(n_cells) + 0.5) / n_cells)
@@ -73,6 +83,7 @@ def plant(
         sites = np.flatnonzero(rng.random(length, np.float32) < density)
         background = np.where(island, -3, 1.3 + 0.5 * _smooth_noise(rng, length, 5000))[sites // GRID]
         logit = np.tile(background, (len(shares), 1))
+        region = np.full(len(sites), -1)
         for slot in np.sort(rng.choice(length // 20_000, n_regions // 2, replace=False)):
             start = slot * 20_000 + rng.integers(2000, 14_000)
             end = start + rng.integers(800, 4001)
@@ -80,15 +91,54 @@ def plant(
             rates[rng.integers(len(shares))] -= difference
             rates = 1 - rates if rng.random() < 0.25 else rates
             logit[:, (sites >= start) & (sites < end)] = np.log(rates / (1 - rates))[:, None]
+            region[(sites >= start) & (sites < end)] = len(truth)
             truth.append((f"chr{chrom + 1}", start, end))
+        shared = {donor: _smooth_noise(rng, length, local_reach) for donor in np.unique(donors if donor_sd else [])}
         for cell in range(n_cells):
             reads = rng.random(length // GRID + 2) < depth[cell]
             seen = np.flatnonzero(reads[(sites + rng.integers(GRID)) // GRID])
             local = local_sd * _smooth_noise(rng, length, local_reach)[sites[seen] // GRID]
-            methylated = rng.random(len(seen)) < kept[cell] * expit(logit[types[cell], seen] + level[cell] + local)
+            own = logit[types[cell], seen]
+            if patterns is not None:
+                rates = 0.5 + difference * (patterns[region[seen], cell] - 0.5)
+                own = np.where(region[seen] < 0, own, np.log(rates / (1 - rates)))
+            if donor_sd:
+                local += donor_sd * shared[donors[cell]][sites[seen] // GRID]
+            methylated = rng.random(len(seen)) < kept[cell] * expit(own + level[cell] + local)
             rows = pl.DataFrame({"pos": sites[seen].astype(np.int32), "methylated": methylated})
             calls.append(rows.with_columns(cell=pl.lit(cell, pl.Int32), chrom=pl.lit(chrom, pl.Int8)))
-    return Planted(pl.concat(calls), types, pd.DataFrame(truth, columns=["chrom", "start", "end"]))
+    return Planted(pl.concat(calls), types, pd.DataFrame(truth, columns=["chrom", "start", "end"]), level, depth)
+
+
+def plant_study(values, donors, *, n_true=40, n_private=40, donor_sd=0.3, difference=0.7, rng=0, **options):
+    """Plant regions that follow each cell's number in `values`, among private ones that `truth` leaves out.
+
+    In a private region each donor, at random, is high or low, as with a genetic variant. If `values` vary within
+    donors, it may also rise or fall with them.
+    """
+    rng = np.random.default_rng(rng)
+    trend = (values - values.min()) / np.ptp(values)
+    paired = pd.Series(values).groupby(donors).nunique().max() > 1
+    first, last = rng.integers(2, size=(2, n_true + n_private, donors.max() + 1))[:, :, donors]
+    patterns = first + paired * (last - first) * trend
+    true = rng.permutation(len(patterns)) < n_true
+    patterns[true] = abs(rng.integers(2, size=(n_true, 1)) - trend)
+    options |= {"n_cells": len(values), "n_regions": len(patterns), "patterns": patterns if len(patterns) else None}
+    planted = plant(donors=donors, donor_sd=donor_sd, difference=difference, rng=rng, **options)
+    return planted._replace(truth=planted.truth[true])
+
+
+def import_table(folder, out):
+    """Import a public study's long table of calls under `out`, and return the store and its sheet."""
+    calls, sheet = pd.read_table(folder / "cpg_calls.tsv.gz"), pd.read_table(folder / "cells.tsv")
+    total = calls.get("total", 1)
+    calls = calls.assign(percent=100 * calls["met"] / total, unmet=total - calls["met"])
+    for cell, rows in calls.groupby("cell"):
+        rows[["chr", "pos", "pos", "percent", "met", "unmet"]].to_csv(
+            out / f"{cell}.cov", sep="\t", header=False, index=False
+        )
+    sheet = sheet[sheet["cell"].isin(calls["cell"])].assign(path=lambda rows: f"{out}/" + rows["cell"] + ".cov")
+    return mv.io.import_calls(sheet, out / "sites"), sheet.set_index("cell")
 
 
 def recovery(found, truth):

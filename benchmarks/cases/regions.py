@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import methvar as mv
@@ -100,6 +101,19 @@ def variable_regions(size, folder):
 def differing_regions(size, folder):
     _, store, _, text = inputs(size, folder)
     return Job(text, lambda: mv.tl.variable_regions(store, groupby="type"))
+
+
+@case("tl.variable_regions (covariate)")
+def following_regions(size, folder):
+    _, store, _, text = inputs(size, folder)
+    return Job(text, lambda: mv.tl.variable_regions(store, covariate=np.arange(SHAPES[size][0])))
+
+
+@case("tl.variable_regions (covariate, replicate_key)")
+def replicated_regions(size, folder):
+    _, store, _, text = inputs(size, folder)
+    donors = np.arange(SHAPES[size][0]) * 12 // SHAPES[size][0]
+    return Job(f"{text}, 12 donors", lambda: mv.tl.variable_regions(store, covariate=donors, replicate_key=donors))
 
 
 @case("import_calls + variable_regions + read_calls")

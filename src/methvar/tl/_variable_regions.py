@@ -7,18 +7,22 @@ import pandas as pd
 
 from methvar._checks import check_between, check_integer, listing
 from methvar._data import Seed, record
+from methvar._data.groups import as_labels
 from methvar._docs import documented
-from methvar._logging import logger, progress, timed
+from methvar._logging import logger, progress, timed, warn
 from methvar._parallel import takes_n_jobs
 from methvar._paths import StrPath
+from methvar.core.scan.donors import varies_within
 from methvar.core.scan.scan import Span, scan
 from methvar.core.scan.tiles import TILE
 from methvar.core.scan.windows import MIN_CELLS
 from methvar.genome.chromosomes import chrom_key, excluded_keys
 from methvar.io.annotation.regions import coordinate_names, warn_of_unknown_exclusions
-from methvar.io.store.view import GroupBy, view_store
+from methvar.io.store.view import GroupBy, named, view_store
 
 _WIDEST, _MOST_GROUPS = 1_000_000, 200
+# Chance is judged by relabelling donors, and fewer than this many a side leave too few ways.
+_FEWEST_DONORS = 3
 
 
 @takes_n_jobs
@@ -28,6 +32,8 @@ def variable_regions(
     *,
     groupby: GroupBy = None,
     groups: Sequence[str] | None = None,
+    covariate: GroupBy = None,
+    replicate_key: GroupBy = None,
     cells: Iterable[str] | None = None,
     context: str | None = None,
     fdr: float = 0.05,
@@ -38,9 +44,9 @@ def variable_regions(
 ) -> pd.DataFrame:
     """Scan the genome for regions whose methylation differs between kinds of cells, at a set false discovery rate.
 
-    Without `groupby`, a region is called if it follows differences between cells that the rest of the genome also
-    shows, such as cell types or a trajectory. Correlation between neighbouring sites of a cell, differences in depth
-    and differences in global level give no calls. The method and its limits are in :doc:`/regions`.
+    Without `groupby` or `covariate`, a region is called if it follows differences between cells that the rest of the
+    genome also shows, such as cell types or a trajectory. Correlation between neighbouring sites of a cell, differences
+    in depth and differences in global level give no calls. The method and its limits are in :doc:`/regions`.
 
     Parameters
     ----------
@@ -50,6 +56,13 @@ def variable_regions(
         (such as ``adata.obs["leiden"]``), or one label per cell. Cells without a label are left out.
     groups
         Use only these groups.
+    covariate
+        Find regions whose rate follows this number instead, in a line or a simple curve: age, say, or pseudotime. It
+        takes the forms of `groupby`. Cells that it does not name are left out, and a missing value is an error.
+    replicate_key
+        Each cell's donor, in the same forms. A region must then follow `groupby` or `covariate` across donors, of which
+        each group needs three. If the cells of a donor differ in group or covariate, only differences within donors
+        count.
     cells
         Use only the cells with these names, such as ``adata.obs_names`` after quality control.
     {store_context}
@@ -67,8 +80,8 @@ def variable_regions(
     Disjoint regions in genome order, for ``regions=`` of :func:`methvar.io.read_calls` or for
     :func:`methvar.io.write_bed`, with ``chrom``, ``start`` and ``end`` (0-based, half-open), ``score`` (the log Bayes
     factor of the region's best window), ``qvalue``, and ``sd``, the standard deviation over cells of the fitted rate.
-    `groupby` adds the groups with the ``lowest`` and ``highest`` rate, and their ``difference``. Rates are net of each
-    cell's global level.
+    `groupby` adds the groups with the ``lowest`` and ``highest`` rate, and their ``difference``. `covariate` adds the
+    ``effect``, the slope of the rate per unit. Rates are net of each cell's global level.
 
     Examples
     --------
@@ -88,7 +101,24 @@ def variable_regions(
     for width in widths or [None]:  # type: ignore[list-item]
         check_integer("widths", width, minimum=TILE)
         check_between("widths", width, TILE, _WIDEST, closed=True)
-    view = view_store(store, context=context, groupby=groupby, groups=groups, cells=cells)
+    if groupby is not None and covariate is not None:
+        raise ValueError(
+            "Give `groupby` or `covariate`, not both. To follow a covariate in one group, choose its `cells`."
+        )
+    if replicate_key is not None and groupby is None and covariate is None:
+        raise ValueError(
+            "`replicate_key` needs a `groupby` or `covariate` to test across donors. Give one, or leave it out. For "
+            "regions that differ between donors, give the donors as `groupby`."
+        )
+    view = view_store(
+        store,
+        context=context,
+        groupby=groupby,
+        groups=groups,
+        cells=cells,
+        covariate=covariate,
+        replicate_key=replicate_key,
+    )
     names = view.groups.categories
     if len(view.chosen) < MIN_CELLS:
         raise ValueError(f"There are {len(view.chosen)} cells, and a scan needs {MIN_CELLS}. Import or choose more.")
@@ -103,12 +133,17 @@ def variable_regions(
     if not chroms:
         raise ValueError(f"`exclude_chroms` leaves none of {listing(view.chroms)}. Exclude fewer.")
 
+    numbers = None if covariate is None else _numbers(view.annotations["covariate"])
+    donors = None if replicate_key is None else _donors(view.annotations["replicate_key"], view.groups, numbers)
+
     with timed("Scanned the genome"):
         found = scan(
             lambda span: view.calls(chroms[span.chrom], span.start, span.end),
             [Span(number, *ends) for number, chrom in enumerate(chroms) for ends in view.slices(chrom)],
             len(view.chosen),
             groups=None if groupby is None else view.groups.codes,
+            covariate=None if numbers is None else numbers.to_numpy(),
+            donors=donors,
             widths=widths,
             rng=np.random.default_rng(rng),
             track=progress,
@@ -121,6 +156,8 @@ def variable_regions(
         regions["lowest"] = pd.Categorical.from_codes(found.effects.argmin(axis=1), names)
         regions["highest"] = pd.Categorical.from_codes(found.effects.argmax(axis=1), names)
         regions["difference"] = np.ptp(found.effects, axis=1)
+    elif covariate is not None:
+        regions["effect"] = found.effects[:, 0]
     regions = regions[regions["qvalue"] <= fdr].copy()
     regions.index = pd.Index(coordinate_names(regions), dtype=str)
     regions.attrs = record(
@@ -129,3 +166,58 @@ def variable_regions(
     )
     logger.info("Found %d regions at a false discovery rate of %g.", len(regions), fdr)
     return regions
+
+
+def _check_complete(source: str, missing: pd.Index) -> None:
+    if len(missing):
+        raise ValueError(f"{source} is missing for {listing(missing, 4)}. Fill these in, or choose the other `cells`.")
+
+
+def _numbers(covariate: pd.Series) -> pd.Series:
+    """Return the covariate as floats, if it can be tested."""
+    source, numbers = (
+        named("covariate", covariate),
+        pd.to_numeric(covariate.astype(object), errors="coerce").astype(float),
+    )
+    _check_complete(source, covariate.index[covariate.isna()])
+    if len(other := covariate[~np.isfinite(numbers)].unique()):
+        raise ValueError(f"{source} holds {listing(other, 4)}. Give finite numbers, or give labels as `groupby`.")
+    if numbers.nunique() == 1:
+        raise ValueError(f"{source} is {numbers.iloc[0]:g} in every cell. Choose cells that differ in it.")
+    return numbers
+
+
+def _donors(replicates: pd.Series, groups: pd.Categorical, covariate: pd.Series | None) -> np.ndarray:
+    """Return the codes of the cells' donors, if they are enough to test the `covariate` or else the `groups`."""
+    labels, key = as_labels(replicates), named("replicate_key", replicates)
+    _check_complete(key, replicates.index[labels.isna()])
+    values = groups.codes if covariate is None else covariate.to_numpy()
+    tested = "`groupby`" if covariate is None else named("covariate", covariate)
+    donors, remedy = labels.codes, "or leave out `replicate_key` to describe only these cells."
+    varies = varies_within(donors, values)
+    if 0 < varies.sum() < _FEWEST_DONORS:
+        raise ValueError(
+            f"{tested} varies only within {listing(labels.categories[varies])} of {key}, and a paired test needs "
+            f"{_FEWEST_DONORS} such donors. Add donors, give each donor one value, {remedy}"
+        )
+    compared = varies[donors] | ~varies.any()
+    counts = pd.Series(donors[compared]).groupby(values[compared]).nunique()
+    if covariate is None:
+        counts = counts.reindex(range(len(groups.categories)), fill_value=0)
+        if counts.min() < _FEWEST_DONORS:
+            raise ValueError(
+                f"Group {groups.categories[counts.argmin()]!r} of `groupby` is in {counts.min()} of the donors of "
+                f"{key}{' that hold several groups' if varies.any() else ''}, and a test needs {_FEWEST_DONORS}. Add "
+                f"donors, choose other `groups`, {remedy}"
+            )
+    elif not varies.any() and len(varies) - counts.max() < _FEWEST_DONORS:
+        raise ValueError(
+            f"{tested} is {counts.idxmax():g} in {counts.max()} of the {len(varies)} donors of {key}, and a test needs "
+            f"{_FEWEST_DONORS} with other values. Add donors, {remedy}"
+        )
+    if varies.any() and not varies.all():
+        warn(
+            f"{tested} is compared within donors, and does not vary in {listing(labels.categories[~varies], 4)} of "
+            f"{key}, which therefore add nothing."
+        )
+    return donors

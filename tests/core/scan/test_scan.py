@@ -75,7 +75,7 @@ def test_nuisances_alone_give_no_calls(nuisance):
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 30), st.integers(1, 8), st.integers(1, 9))))
 def test_joined_regions_cover_each_tile_once(regions):
     chrom, start, size, score = np.array(regions, np.int64).reshape(-1, 4).T
-    found = Candidates(chrom, start, start + size, *[score] * 4)
+    found = Candidates(chrom, start, start + size, *[score] * 5)
 
     def tiles(table):
         return [(chrom, tile) for chrom, start, end in zip(*table[:3], strict=True) for tile in range(start, end)]

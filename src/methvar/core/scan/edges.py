@@ -50,9 +50,9 @@ def grow(
 
 @kernel
 def _solve(fit: Regression, design: np.ndarray, effect: np.ndarray, pattern: np.ndarray) -> None:
-    """Write the coefficients, by back substitution, and their `pattern` over all cells. The nuisance is left out."""
+    """Write the coefficients, by back substitution, and their `pattern` over all cells. Nuisances are left out."""
     pattern[:] = 0
-    for column in range(len(effect) - 1, 0, -1):
+    for column in range(len(effect) - 1, fit.nuisances - 1, -1):
         effect[column] = fit.projection[column, 0]
         for later in range(column + 1, len(effect)):
             effect[column] -= fit.cholesky[later, column] * effect[later]

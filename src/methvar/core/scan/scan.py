@@ -1,4 +1,4 @@
-"""Scan a genome, one slice at a time, for regions whose methylation follows cell groups or learned axes."""
+"""Scan a genome, one slice at a time, for regions whose methylation follows groups, a covariate or learned axes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,17 +13,15 @@ from methvar.genome.intervals import CHROM_SPAN, overlap_groups
 
 from . import windows
 from .axes import cell_axes
+from .design import ScanDesign, axes_design, group_design, trend_design
+from .donors import donor_factors, tally_peaks
 from .edges import REACH, grow
 from .tiles import TILE, Calls, Levels, Tiles, fit_levels, level_sums, make_tiles
-from .windows import MIN_CELLS, PAIRINGS, SCORE_STEP, SCORE_STEPS, Regression, Window
+from .windows import LOWEST_SCORE, MIN_CELLS, PAIRINGS, SCORE_STEP, SCORE_STEPS, Regression, Window
 
 R = TypeVar("R")
 
 FOLDS = 8
-# Prior standard deviation of a group's rate around the window's mean.
-_GROUP_SD = 0.25
-# Prior standard deviation of a window's slope on the cells' global level, around the slope expected at its mean.
-_LEVEL_SD = 0.5
 # Tiles in each window of the pool that axes are learned from.
 _POOL_WIDTH = 10
 # How far a mean near one half, which a mixture of cell types gives, raises a window's rank, in standard errors.
@@ -49,12 +47,14 @@ class Candidates(NamedTuple):
     start: np.ndarray
     end: np.ndarray
     score: np.ndarray
+    """Between samples if there are any, and otherwise between cells."""
+    cell_score: np.ndarray
     qvalue: np.ndarray
     """NaN until the whole genome is scored."""
     sd: np.ndarray
     """Standard deviation over cells of the fitted rate."""
     effects: np.ndarray
-    """Regions x groups: each group's fitted rate minus the region's mean. Without groups it has no meaning."""
+    """Regions x columns: each group's fitted rate minus the region's mean, or first the slope on the covariate."""
 
     def take(self, rows: np.ndarray) -> "Candidates":
         """Return the regions at these positions."""
@@ -99,24 +99,34 @@ def scan(
     spans: Sequence[Span],
     n_cells: int,
     *,
-    groups: np.ndarray | None,
+    groups: np.ndarray | None = None,
+    covariate: np.ndarray | None = None,
+    donors: np.ndarray | None = None,
     widths: Sequence[int],
     rng: np.random.Generator,
     track: Track = untracked,
 ) -> Candidates:
-    """Return candidate regions with q-values. `groups` codes the cells; without it, axes are learned from the calls."""
+    """Return candidate regions with q-values.
+
+    Regions follow the cells' `groups` (codes), their `covariate` or, without either, axes that are learned from the
+    calls. With `donors` (codes), they must also do so across those.
+    """
     genome = _Slices(read, spans, Levels.flat(n_cells), track)
     sums = genome.map(lambda _, __, tiles: level_sums(tiles), "Estimating cell levels")
     genome = replace(genome, levels=fit_levels(sums))
-    axes = _learn_axes(genome, rng) if groups is None else [np.eye(int(groups.max()) + 1)[:, groups] * _GROUP_SD]
-
-    designs = np.zeros((len(axes), 1 + max(map(len, axes)), n_cells), np.float32)
-    designs[:, 0] = genome.levels.shift * _LEVEL_SD
-    for design, columns in zip(designs, axes, strict=True):
-        design[1 : 1 + len(columns)] = columns
-    found, null = _score(genome, designs, [round(width / TILE) for width in widths], int(rng.integers(2**62)))
+    if groups is not None:
+        design = group_design(groups, donors, genome.levels.shift, rng)
+    elif covariate is not None:
+        design = trend_design(covariate, donors, genome.levels.shift, rng)
+    else:
+        design = axes_design(_learn_axes(genome, rng), genome.levels.shift)
+    tile_widths = [round(width / TILE) for width in widths]
+    found, (cell_null, donor_null) = _score(genome, design, tile_widths, int(rng.integers(2**62)))
     found = _disjoint(found)
-    return found._replace(qvalue=_qvalues(found.score, null))
+    chance = _chance(found.cell_score, cell_null, PAIRINGS)
+    if design.samples is not None:
+        chance = np.maximum(chance, _chance(found.score, donor_null, min(PAIRINGS, len(design.samples.order))))
+    return found._replace(qvalue=_qvalues(chance))
 
 
 def _learn_axes(genome: _Slices, rng: np.random.Generator) -> list[np.ndarray]:
@@ -156,31 +166,42 @@ def _learn_axes(genome: _Slices, rng: np.random.Generator) -> list[np.ndarray]:
         return list(ordered_map(learn, enumerate(rng.spawn(FOLDS))))
 
 
-def _score(genome: _Slices, designs: np.ndarray, widths: Sequence[int], seed: int) -> tuple[Candidates, np.ndarray]:
-    """Return the regions for `designs` (folds x columns x cells), and a histogram of shuffled scores."""
-    centred = designs[:, 1:] - designs[:, 1:].mean(axis=2, keepdims=True)
+def _score(genome: _Slices, design: ScanDesign, widths: Sequence[int], seed: int) -> tuple[Candidates, np.ndarray]:
+    """Return the regions, and histograms of the scores of shuffled cells and of relabelled samples."""
+    designs, nuisances, unit, samples = design
+    centred = designs[:, nuisances:] - designs[:, nuisances:].mean(axis=2, keepdims=True)
     covariance_roots = np.linalg.qr(centred.mT / genome.n_cells**0.5).R
 
     def regions(span: Span, origin: int, tiles: Tiles) -> tuple[Candidates, np.ndarray]:
         bounds = np.concatenate([_window_bounds(span, width) for width in widths]) - origin
         bounds = bounds[tiles.indptr[bounds[:, 1]] - tiles.indptr[bounds[:, 0]] >= MIN_CELLS]
         folds = genome.fold(span, origin + bounds.sum(axis=1) // 2) % len(designs)
-        window, fit = Window.empty(genome.n_cells), Regression.empty(*designs.shape[1:])
-        scores, null = np.zeros(len(bounds)), np.zeros(SCORE_STEPS)
-        shuffles = np.random.default_rng([seed, span.chrom, span.start]).integers(2**62, size=len(designs))
-        for fold, design in enumerate(designs):
-            own, unpadded = folds == fold, design[np.r_[True, design[1:].any(axis=1)]]
-            scores[own] = windows.bayes_factors(tiles, bounds[own], unpadded, window, fit, shuffles[fold], null)
+        window, fit = Window.empty(genome.n_cells), Regression.empty(designs.shape[1], genome.n_cells, nuisances)
+        cell_scores, null = np.zeros(len(bounds)), np.zeros((2, SCORE_STEPS))
+        rng = np.random.default_rng([seed, span.chrom, span.start])
+        shuffles = rng.integers(2**62, size=len(designs))
+        for fold, columns in enumerate(designs):
+            own, unpadded = folds == fold, columns[columns.any(axis=1) | (np.arange(len(columns)) < nuisances)]
+            cell_scores[own] = windows.bayes_factors(tiles, bounds[own], unpadded, window, fit, shuffles[fold], null[0])
+        scores = cell_scores
+        if samples is not None:
+            pooled = (
+                Window.empty(len(samples.block)),
+                Regression.empty(1 + len(samples.design), len(samples.block), pairings=1),
+            )
+            labelled = donor_factors(tiles, bounds, designs[0, 0], samples.draw(rng), window, *pooled)
+            tally_peaks(labelled[1:], bounds, len(tiles.mean), null[1])
+            scores = np.where((labelled[0] > LOWEST_SCORE) & (cell_scores > 0), labelled[0].astype(float), 0)
         seeds = np.flatnonzero(scores)
         seeds = seeds[np.argsort(-scores[seeds], kind="stable")]
         grown, effects = grow(tiles, bounds[seeds], folds[seeds], designs, window, fit)
         kept = grown[:, 1] > 0
-        seeds, (start, end), effects = seeds[kept], (origin + grown[kept].T) * TILE, effects[kept, 1:]
+        seeds, (start, end), effects = seeds[kept], (origin + grown[kept].T) * TILE, effects[kept, nuisances:]
         sd = np.linalg.norm(effects @ covariance_roots.mT, axis=2)[folds[seeds], np.arange(len(seeds))]
         chrom, qvalue = np.full(len(seeds), span.chrom), np.full(len(seeds), np.nan)
-        return Candidates(chrom, start, end, scores[seeds], qvalue, sd, effects * _GROUP_SD), null
+        return Candidates(chrom, start, end, scores[seeds], cell_scores[seeds], qvalue, sd, effects * unit), null
 
-    parts, null = [], np.zeros(SCORE_STEPS)
+    parts, null = [], np.zeros((2, SCORE_STEPS))
     for part, counts in genome.map(regions, "Scoring windows", margin=max(widths) + REACH):
         parts.append(part)
         null += counts
@@ -204,15 +225,16 @@ def _disjoint(found: Candidates) -> Candidates:
     return best._replace(start=found.start[heads], end=np.maximum.reduceat(found.end, heads))
 
 
-def _qvalues(scores: np.ndarray, null: np.ndarray) -> np.ndarray:
-    """Divide the windows expected above each score by chance by the regions found above it.
-
-    Each false region takes at least one such window, so the ratio errs on the high side.
-    """
+def _chance(scores: np.ndarray, null: np.ndarray, pairings: int) -> np.ndarray:
+    """Return the number of windows expected above each score by chance. Each false region takes at least one."""
+    steps = np.minimum(scores / SCORE_STEP, SCORE_STEPS - 1).astype(int)
     # One more shuffled window, so that a score above all the shuffles is not taken for certain.
-    chance = np.cumsum(null[::-1])[::-1] + 1 / (PAIRINGS - 1)
-    order = np.argsort(-scores, kind="stable")
-    steps = np.minimum(scores[order] / SCORE_STEP, SCORE_STEPS - 1).astype(int)
-    qvalues = np.empty(len(scores))
-    qvalues[order] = np.minimum.accumulate((chance[steps] / np.arange(1, len(scores) + 1))[::-1])[::-1]
+    return np.cumsum(null[::-1])[::-1][steps] + 1 / (pairings - 1)
+
+
+def _qvalues(chance: np.ndarray) -> np.ndarray:
+    """Divide the windows that `chance` gives at each region by the regions found that are at least as good."""
+    order = np.argsort(chance)
+    qvalues = np.empty(len(chance))
+    qvalues[order] = np.minimum.accumulate((chance[order] / np.arange(1, len(chance) + 1))[::-1])[::-1]
     return np.minimum(qvalues, 1)

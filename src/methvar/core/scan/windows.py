@@ -59,15 +59,19 @@ class Regression(NamedTuple):
     """Columns x columns: the lower factor of the coefficients' posterior precision."""
     projection: np.ndarray
     """Columns x pairings. Its squares are the sums of squares that each column adds."""
+    nuisances: int
+    """The number of leading columns that are allowed for, and not tested."""
 
     @classmethod
-    def empty(cls, n_columns: int, n_cells: int) -> "Regression":
-        """Allocate for a design of up to this shape."""
+    def empty(cls, n_columns: int, n_cells: int, nuisances: int = 1, pairings: int = PAIRINGS) -> "Regression":
+        """Allocate for a design of up to this shape, and for `pairings` rounded up to a multiple of four."""
+        pairings = -(-pairings // 4) * 4
         return cls(
-            np.zeros(n_cells + _LANES + PAIRINGS, np.float32),
+            np.zeros(n_cells + _LANES + pairings, np.float32),
             np.zeros((n_columns, n_cells + _LANES), np.float32),
             np.zeros((n_columns, n_columns)),
-            np.zeros((n_columns, PAIRINGS), np.float32),
+            np.zeros((n_columns, pairings), np.float32),
+            nuisances,
         )
 
 
@@ -116,10 +120,11 @@ def gather(tiles: Tiles, first: int, last: int, window: Window) -> tuple[int, fl
 def regress(window: Window, n: int, design: np.ndarray, fit: Regression) -> tuple[float, float]:
     """Fill `fit` with the regression of `z`, in every pairing, on `design` (columns x cells) with N(0, 1) coefficients.
 
-    Column 0 is a nuisance. Returns the total sum of squares and the log of the Occam factor of the other columns.
+    Returns the total sum of squares and the log of the Occam factor of the tested columns.
     """
     cell, scale, z = window.cell, window.scale, window.z
-    response, predictors, cholesky, projection = fit
+    response, predictors, cholesky, projection, nuisances = fit
+    pairings = projection.shape[1]
     weight = centre = total = np.float32(0)
     for i in range(n):
         weight += scale[i] ** 2
@@ -127,7 +132,7 @@ def regress(window: Window, n: int, design: np.ndarray, fit: Regression) -> tupl
     for i in range(n):
         response[i] = z[i] - scale[i] * centre / weight
         total += response[i] ** 2
-    for pairing in range(PAIRINGS):
+    for pairing in range(pairings):
         response[n + pairing] = response[pairing]
 
     occam, padded = 0.0, -(-n // _LANES) * _LANES
@@ -141,7 +146,7 @@ def regress(window: Window, n: int, design: np.ndarray, fit: Regression) -> tupl
         for i in range(n, padded):
             predictors[column, i] = 0
         # Products with the response. Four pairings at a time share their loads.
-        for pairing in range(0, PAIRINGS, 4):
+        for pairing in range(0, pairings, 4):
             a = b = c = d = np.float32(0)
             for i in range(padded):
                 at = np.uint64(i + pairing)
@@ -163,11 +168,11 @@ def regress(window: Window, n: int, design: np.ndarray, fit: Regression) -> tupl
         # Forward substitution takes out what earlier columns explain.
         for earlier in range(column):
             factor = np.float32(cholesky[column, earlier])
-            for pairing in range(PAIRINGS):
+            for pairing in range(pairings):
                 projection[column, pairing] -= factor * projection[earlier, pairing]
-        for pairing in range(PAIRINGS):
+        for pairing in range(pairings):
             projection[column, pairing] *= np.float32(1 / cholesky[column, column])
-        occam += np.log(cholesky[column, column]) if column else 0.0
+        occam += np.log(cholesky[column, column]) if column >= nuisances else 0.0
     return float(total), occam
 
 
@@ -199,7 +204,8 @@ def bayes_factors(
     Adds to the histogram `null` the expected number of windows at each score when the covering cells are shuffled.
     """
     cell, scale, z, projection = window.cell, window.scale, window.z, fit.projection
-    scores, explained, state = np.zeros(len(bounds)), np.zeros(PAIRINGS, np.float32), np.uint64(seed)
+    scores, state = np.zeros(len(bounds)), np.uint64(seed)
+    allowed, explained = np.zeros(PAIRINGS, np.float32), np.zeros(PAIRINGS, np.float32)
     for index in range(len(bounds)):
         n = gather(tiles, bounds[index, 0], bounds[index, 1], window)[0]
         if n < MIN_CELLS:
@@ -213,18 +219,33 @@ def bayes_factors(
             z[i], z[j] = z[j], z[i]
         total, occam = regress(window, n, design, fit)
 
-        explained[:] = 0
-        for column in range(1, len(design)):
+        allowed[:], explained[:] = 0, 0
+        for column in range(fit.nuisances):
+            for pairing in range(PAIRINGS):
+                allowed[pairing] += projection[column, pairing] ** 2
+        for column in range(fit.nuisances, len(design)):
             for pairing in range(PAIRINGS):
                 explained[pairing] += projection[column, pairing] ** 2
         power, pairings = (n - 1 + _PRIOR_CELLS) / 2, min(n, PAIRINGS)
         least_share = -np.expm1(-(LOWEST_SCORE + occam) / power)  # spares most windows the logarithm
         for pairing in range(pairings):
-            unexplained = total + _PRIOR_CELLS - projection[0, pairing] ** 2
+            unexplained = total + _PRIOR_CELLS - allowed[pairing]
             if explained[pairing] > least_share * unexplained:
-                score = -power * np.log(max(1 - explained[pairing] / unexplained, 1e-9)) - occam
+                score = log_factor(explained[pairing], unexplained, power, occam)
                 if pairing == 0:
                     scores[index] = score
                 else:
-                    null[min(max(int(score / SCORE_STEP), 0), SCORE_STEPS - 1)] += 1 / (pairings - 1)
+                    tally(null, score, 1 / (pairings - 1))
     return scores
+
+
+@kernel
+def log_factor(explained: float, unexplained: float, power: float, occam: float) -> float:
+    """Return the log Bayes factor of columns that explain this much of what the nuisances leave `unexplained`."""
+    return -power * np.log(max(1 - explained / unexplained, 1e-9)) - occam
+
+
+@kernel
+def tally(null: np.ndarray, score: float, share: float) -> None:
+    """Add `share` of a window to the histogram `null`."""
+    null[min(max(int(score / SCORE_STEP), 0), SCORE_STEPS - 1)] += share

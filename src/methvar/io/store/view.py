@@ -10,7 +10,7 @@ import polars as pl
 
 from methvar._checks import listing
 from methvar._data import chosen_groups
-from methvar._data.groups import as_labels
+from methvar._data.groups import as_labels, check_discrete
 from methvar._paths import StrPath
 from methvar.core.scan.tiles import Calls
 from methvar.io.calls.cells import natural_key
@@ -34,6 +34,8 @@ class StoreView:
     """The chosen cells' numbers in the store, in rising order."""
     groups: pd.Categorical
     """The chosen cells' groups; without `groupby`, one called ``all``."""
+    annotations: Mapping[str, pd.Series]
+    """Their further annotations, by the option that gave them."""
 
     @property
     def chroms(self) -> list[str]:
@@ -72,52 +74,75 @@ def view_store(
     groupby: GroupBy = None,
     groups: Sequence[str] | None = None,
     cells: Iterable[str] | None = None,
+    **annotations: GroupBy,
 ) -> StoreView:
-    """Open a store, and resolve the options that choose and group its cells."""
+    """Open a store, and resolve the options that choose, group and annotate its cells.
+
+    `annotations` take the forms of `groupby`. Cells that one of them does not name are left out.
+    """
     opened = open_store(store)
     names = opened.obs.index
-    labels = _labels(opened, groupby)
+    labels = as_labels(["all"] * len(names)) if groupby is None else _labels(opened, groupby)
     keep = labels.notna()
     if groups is not None:
         if groupby is None and not (isinstance(groups, str) and groups == "all"):
             raise ValueError("`groups` chooses among the groups of `groupby`. Give that too.")
         keep &= labels.isin(chosen_groups(groups, labels.categories))
     if cells is not None:
-        named = pd.Index([cells] if isinstance(cells, str) else list(cells)).astype(str)
-        _check_known(opened, named, "cells")
-        keep &= names.isin(named)
+        listed = pd.Index([cells] if isinstance(cells, str) else list(cells)).astype(str)
+        _check_known(opened, listed, "cells")
+        keep &= names.isin(listed)
+    given = {option: _by_cell(opened, value, option) for option, value in annotations.items() if value is not None}
+    for values in given.values():
+        keep &= names.isin(values.index)
     if not keep.any():
         raise ValueError("`groupby`, `groups` and `cells` leave no cell. Widen them.")
-    return StoreView(opened, opened.context(context), np.flatnonzero(keep), labels[keep].remove_unused_categories())
+    given = {option: values[names[keep]] for option, values in given.items()}
+    return StoreView(
+        opened, opened.context(context), np.flatnonzero(keep), labels[keep].remove_unused_categories(), given
+    )
 
 
 def _labels(store: SiteStore, groupby: GroupBy) -> pd.Categorical:
     """Return each cell's group as text, which is missing for cells to leave out."""
-    names = store.obs.index
-    if groupby is None:
-        return pd.Categorical(["all"] * len(names))
-    if isinstance(groupby, str):
-        if groupby not in store.obs:
-            raise ValueError(
-                f"`groupby` is {groupby!r}, but the store's sample sheet had the columns: {listing(store.obs, 20)}. "
-                f"Name one, or give labels indexed by cell name, such as `adata.obs[{groupby!r}]`."
-            )
-        values = store.obs[groupby]
-    elif isinstance(groupby, pd.Series | Mapping):
-        values = pd.Series(groupby).rename(index=str)
-        # Labels of further cells are harmless, unless they may be misspelt names of cells that lack one.
-        if not names.isin(values.index).all():
-            _check_known(store, values.index, "groupby")
-        if (twice := values.index.duplicated()).any():
-            raise ValueError(f"`groupby` names {listing(values.index[twice], 4)} twice. Give each cell once.")
-        values = values.reindex(names)
-    elif np.shape(groupby) == (len(names),):
-        values = pd.Series(groupby)
-    else:
+    values = _by_cell(store, groupby, "groupby").reindex(store.obs.index)
+    try:
+        check_discrete(values, named("groupby", values))
+    except ValueError as error:
         raise ValueError(
-            f"`groupby` must have a label for each of the store's {len(names):,} cells, or be indexed by name."
-        )
+            f"{error} To scan along it, give it as `covariate` of `methvar.tl.variable_regions`."
+        ) from None
     return as_labels(values)
+
+
+def named(argument: str, values: pd.Series) -> str:
+    """Quote an option for a message, with the column that gave its `values` if there is one."""
+    return f"`{argument}`" if values.name is None else f"`{argument}` ({values.name!r})"
+
+
+def _by_cell(store: SiteStore, given: GroupBy, argument: str) -> pd.Series:
+    """Return a column of the sample sheet, or the values given, indexed by cell name."""
+    names = store.obs.index
+    if isinstance(given, str):
+        if given not in store.obs:
+            raise ValueError(
+                f"`{argument}` is {given!r}, but the store's sample sheet had the columns: {listing(store.obs, 20)}. "
+                f"Name one, or give values indexed by cell name, such as `adata.obs[{given!r}]`."
+            )
+        return store.obs[given]
+    if isinstance(given, pd.Series | Mapping):
+        values = pd.Series(given).rename(index=str)
+        # Values of further cells are harmless, unless they may be misspelt names of cells that lack one.
+        if not names.isin(values.index).all():
+            _check_known(store, values.index, argument)
+        if (twice := values.index.duplicated()).any():
+            raise ValueError(f"`{argument}` names {listing(values.index[twice], 4)} twice. Give each cell once.")
+        return values
+    if np.shape(given) != (len(names),):  # type: ignore[arg-type]
+        raise ValueError(
+            f"`{argument}` must have a value for each of the store's {len(names):,} cells, or be indexed by name."
+        )
+    return pd.Series(given, names)
 
 
 def _check_known(store: SiteStore, names: pd.Index, argument: str) -> None:

@@ -1,12 +1,13 @@
 """Differential tests as they are stored, and as rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from pandas.api.types import is_any_real_numeric_dtype
+from scipy import sparse
 from scipy.special import expit
 
 from methvar._checks import check_choice, check_unused
@@ -18,6 +19,9 @@ from .records import stored
 
 Names = str | Sequence[str] | None
 _COVARIATE_BINS = 5
+_PRECISE_EVIDENCE = 3
+"""Beyond this, a probability in single precision is too close to 1 to tell the evidence, which is stored beside it."""
+_LEAST_DOUBT = 1e-16
 _SIDES = ("group", "reference")
 
 
@@ -28,7 +32,9 @@ class Findings(NamedTuple):
     outcomes: list[Outcome]
     cells: np.ndarray
     """All features x comparisons x sides."""
+    covered: np.ndarray
     sites: np.ndarray
+    """The `covered` features x comparisons x sides."""
 
 
 def diff_matrices(findings: list[Findings], method: str) -> dict[str, Any]:
@@ -45,21 +51,39 @@ def diff_matrices(findings: list[Findings], method: str) -> dict[str, Any]:
             result[columns, index] = values(outcome)
         return result
 
+    def scattered(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> sparse.csr_matrix:
+        """Set matrices side by side, each with rows for the features at some positions."""
+        blocks = []
+        for features, values in parts:
+            rows, columns = np.nonzero(values)
+            shape = len(findings[0].cells), values.shape[1]
+            blocks.append(sparse.coo_matrix((values[rows, columns], (features[rows], columns)), shape))
+        return sparse.hstack(blocks, "csr")
+
+    def strongest(one: Outcome) -> np.ndarray:
+        evidence = _evidence(1 - one.prob[:, :n_tests])
+        return np.where(evidence > _PRECISE_EVIDENCE, evidence, 0).astype(np.float32)
+
     def estimates(one: Outcome, side: int) -> np.ndarray:
         values = one.estimate[:, :n_tests, side]
         return np.where(np.arange(n_tests) == EPSILON, values, expit(values))
 
     return {
         "effect": stacked(lambda one: one.effect[:, :n_tests], np.float32),
-        # Single precision would round most calls' probabilities to 1.
-        "prob": stacked(lambda one: one.prob[:, :n_tests], np.float64),
+        "prob": stacked(lambda one: one.prob[:, :n_tests], np.float32),
         "significant": stacked(lambda one: one.significant[:, :n_tests], bool),
         "group": stacked(lambda one: estimates(one, 0), np.float32),
         "reference": stacked(lambda one: estimates(one, 1), np.float32),
-        "cells": np.concatenate([one.cells for one in findings], axis=1),
-        "sites": np.concatenate([one.sites for one in findings], axis=1),
+        "cells": np.hstack([one.cells for one in findings]) if len(findings) > 1 else findings[0].cells,
+        "sites": scattered((one.covered, one.sites.reshape(-1, 2 * len(one.outcomes))) for one in findings),
+        "evidence": scattered((columns, strongest(outcome)) for columns, outcome in outcomes),
         "pvalue": stacked(lambda one: one.pvalue, np.float64, ()) if method == "fisher" else None,
     }
+
+
+def _evidence(doubt: np.ndarray) -> np.ndarray:
+    """Return minus the logarithm of one minus the probability."""
+    return np.abs(np.log10(np.maximum(doubt, _LEAST_DOUBT)))
 
 
 def comparison_table(result: Mapping[str, Any], group: Names = None, within: Names = None) -> pd.DataFrame:
@@ -91,12 +115,20 @@ def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names
     effect, prob, calls = matrices["effect"], matrices["prob"], matrices["significant"]
     covered = {g: np.flatnonzero(matrices["cells"][:, g].any(axis=1)) for g in chosen.index}
 
-    def ranked(g: int, t: int) -> np.ndarray:
-        j = covered[g]
-        doubt = matrices["pvalue"][j, g] if "pvalue" in matrices else -prob[j, g, t]
-        return j[np.lexsort((-np.abs(effect[j, g, t]), doubt, ~calls[j, g, t]))]
+    def looked_up(name: str, j: np.ndarray, index: int) -> np.ndarray:
+        return matrices[name][:, [index]].toarray()[j, 0] if name in matrices else np.full(len(j), np.nan)
 
-    j, lengths = np.concatenate([ranked(g, t) for g, t in pairs]), [len(covered[g]) for g, _ in pairs]
+    def ranked(g: int, t: int) -> tuple[np.ndarray, ...]:
+        """Return the features, best first, with their evidence and each side's sites."""
+        j = covered[g]
+        precise = looked_up("evidence", j, g * len(tests) + t)
+        evidence = np.where(precise > 0, precise, _evidence(1 - prob[j, g, t].astype(float)))
+        doubt = (matrices["pvalue"][j, g],) if "pvalue" in matrices else (-evidence, -prob[j, g, t])
+        order = np.lexsort((-np.abs(effect[j, g, t]), *doubt, ~calls[j, g, t]))
+        return j[order], evidence[order], *(looked_up("sites", j[order], 2 * g + side) for side in range(2))
+
+    j, evidence, *sites = map(np.concatenate, zip(*(ranked(g, t) for g, t in pairs), strict=True))
+    lengths = [len(covered[g]) for g, _ in pairs]
     g, t = np.repeat(pairs, lengths, axis=0).T
     effect, prob, row = effect[j, g, t].astype(float), prob[j, g, t].astype(float), chosen.index.get_indexer(g)
     table = {
@@ -107,6 +139,7 @@ def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names
         "effect": effect,
         "direction": pd.Categorical.from_codes(np.where(np.isnan(effect), -1, effect > 0), ["lower", "higher"]),
         "prob": prob,
+        "evidence": evidence,
         **({"pvalue": matrices["pvalue"][j, g]} if "pvalue" in matrices else {}),
         "significant": calls[j, g, t],
         "tested": np.isfinite(prob),
@@ -114,9 +147,8 @@ def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names
     }
     table |= {f"estimate_{side}": matrices[side][j, g, t] for side in _SIDES}
     table |= {f"rate_{side}": matrices[side][j, g, MU] for side in _SIDES}
-    for name in ("cells", "sites"):
-        found = matrices[name][j, g] if name in matrices else np.full((len(j), 2), np.nan)
-        table |= {f"n_{name}_{side}": found[:, index] for index, side in enumerate(_SIDES)}
+    table |= {f"n_cells_{side}": matrices["cells"][j, g, index] for index, side in enumerate(_SIDES)}
+    table |= {f"n_sites_{side}": sites[index] for index, side in enumerate(_SIDES)}
     return pd.DataFrame(table, copy=False)
 
 
@@ -173,11 +205,15 @@ def _reasons(
     return pd.Categorical.from_codes(codes, list(causes))
 
 
-def stored_tests(adata: AnnData, key: str) -> tuple[Any, dict[str, np.ndarray]]:
+def stored_tests(adata: AnnData, key: str) -> tuple[Any, dict[str, Any]]:
     result = stored(adata, key, "diff")
     if f"{key}_significant" not in adata.varm:
         raise ValueError(f"`varm` lacks the results that go with `uns[{key!r}]`. Call `methvar.tl.diff` again.")
     names = ["effect", "prob", "significant", "group", "reference", "cells"]
-    names += [name for name in ("sites", "mask") if f"{key}_{name}" in result["wrote"]["varm"]]
+    names += ["mask"] * (f"{key}_mask" in result["wrote"]["varm"])
     names += ["pvalue"] * (result["params"]["method"] == "fisher")
-    return result, {name: np.asarray(adata.varm[f"{key}_{name}"]) for name in names}
+    matrices = {name: np.asarray(adata.varm[f"{key}_{name}"]) for name in names}
+    for name in ("sites", "evidence") if f"{key}_sites" in result["wrote"]["varm"] else ():
+        values = adata.varm[f"{key}_{name}"]
+        matrices[name] = sparse.csc_matrix(values if sparse.issparse(values) else values.compute())
+    return result, matrices

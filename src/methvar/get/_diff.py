@@ -49,9 +49,9 @@ def diff(
     ``effect``, ``direction``
         Group minus reference on the logit scale, and its sign as ``"higher"`` or ``"lower"``. For a covariate it is per
         unit. Against ``"each"`` it is the difference from the nearest other group.
-    ``prob``, ``significant``
-        The probability of a difference beyond the tolerance, and the call. For Fisher's test ``prob`` is one minus the
-        adjusted p-value, and ``pvalue`` is added.
+    ``prob``, ``evidence``, ``significant``
+        The probability of a difference beyond the tolerance; ``-log10(1 - prob)``, which tells strong calls apart; and
+        the call. For Fisher's test ``prob`` is one minus the adjusted p-value, and ``pvalue`` is added.
     ``tested``, ``reason``
         Whether the feature was tested and, if not, why: one of the reasons in :doc:`/designs`, such as
         ``"too few cells"``.

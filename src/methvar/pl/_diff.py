@@ -63,7 +63,7 @@ def volcano(
     check_label_key(volcano, labels, label_key)
     rows, tolerance, adjustment = _rows(adata, key, group, within, test)
     exact = "pvalue" in rows
-    evidence = -np.log10(rows["pvalue"].clip(lower=1e-300) if exact else (1 - rows["prob"]).clip(lower=1e-16))
+    evidence = -np.log10(rows["pvalue"].clip(lower=1e-300)) if exact else rows["evidence"]
     labelled = _labelled(adata, rows, labels, label_key)
     ax = axes(ax)
     ax.set_xlabel(adjustment.label(rows.attrs["effect"]))

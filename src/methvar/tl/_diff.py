@@ -34,7 +34,6 @@ from methvar._data.problem import checked_priors, trend_basis
 from methvar._docs import documented
 from methvar._logging import logger, progress, timed, warn
 from methvar._parallel import takes_n_jobs
-from methvar.core.counts.observed import among_all
 from methvar.core.counts.offsets import Offsets
 from methvar.core.counts.sums import summed
 from methvar.core.counts.tiles import Counts
@@ -145,9 +144,11 @@ def diff(
         scale; the probability that the difference exceeds the tolerance (NaN if not tested); and the calls.
     ``varm["diff_group"]``, ``["diff_reference"]``
         Features x comparisons x tests: mu, epsilon and gamma of each side, or at each end of a covariate's range.
-    ``varm["diff_cells"]``, ``["diff_sites"]``
-        Features x comparisons x sides: covered cells and total counts, also of features that were not tested.
-        `mask_var` adds ``varm["diff_mask"]``, and Fisher's test ``varm["diff_pvalue"]``.
+    ``varm["diff_cells"]``
+        Features x comparisons x sides: covered cells, also of features that were not tested.
+    ``varm["diff_sites"]``, ``["diff_evidence"]``
+        Sparse, with a column for each comparison and side, or test: total counts, and ``-log10(1 - prob)`` of the
+        strongest calls. `mask_var` adds ``varm["diff_mask"]``, and Fisher's test ``varm["diff_pvalue"]``.
     ``uns["diff"]``
         ``groups``, ``tests``, ``params``, and in ``comparisons`` each one's sides, sizes and genome-wide shifts.
 
@@ -249,19 +250,19 @@ def _tested(
     """Summarise the cells of these comparisons once, and test them."""
     n_rows, n_parts = len(planned.rows), len(planned.parts.size)
     if not n_parts:
-        nothing = np.zeros((len(mask), n_rows, 2), np.int32)
-        return Findings(np.arange(0), [Outcome.blank(0)] * n_rows, nothing, nothing)
+        nothing, none = np.zeros((len(mask), n_rows, 2), np.int32), np.arange(0)
+        return Findings(none, [Outcome.blank(0)] * n_rows, nothing, none, nothing[:0])
     source, cells = Summaries.observed(counts, planned.parts, offsets, mask, planned.sides)
     if source.whole is not None and mask.all():
         covered, by_part = source.columns, source.whole[0].totals()[2]
     else:
         covered = np.flatnonzero(cells.any(axis=(1, 2)))
         by_part = summed(counts.select(covered), planned.parts.of_cell, n_parts)[1].T.astype(float)
-    sites = among_all(np.inner(by_part, planned.sides).astype(np.int64), covered, len(mask))
+    sites = np.inner(by_part, planned.sides).astype(np.int64)
     is_testable = len(source.columns) and any(row.problem is None for row in planned.rows)
     found = planned.run(method, source, options(source.columns)) if is_testable else {}
     blank = Outcome.blank(len(source.columns))
-    return Findings(source.columns, [found.get(index, blank) for index in range(n_rows)], cells, sites)
+    return Findings(source.columns, [found.get(index, blank) for index in range(n_rows)], cells, covered, sites)
 
 
 def _summary(planned: dict[str, Comparisons], tested: dict[str, Findings], offsets: Offsets | None) -> dict[str, Any]:

@@ -12,8 +12,10 @@ from anndata import AnnData
 from methvar._checks import listing
 from methvar._logging import logger, warn
 from methvar.core.diff.each import against_each
+from methvar.core.diff.joint.run import regress
 from methvar.core.diff.outcome import Options, Outcome
 from methvar.core.diff.plan import Parts, Unit, plan, side_parts, side_sizes
+from methvar.core.diff.study import Study, Term, form_units
 from methvar.core.diff.summaries import Summaries
 
 from .access import column
@@ -155,12 +157,20 @@ def _of_terms(rows: list[Comparison], model: ModelMatrix, cells: np.ndarray, don
     """Form the parts of a design and the test of its terms.
 
     `cells` flags the cells that are the rows of the model matrix, and `donors` codes all cells, by -1 without donors.
-
-    Wanted of every joint `Outcome`, of groups too: `doubt`, features x tests, which is ``1 - prob`` computed as
-    ``inside / (outside + inside)``. `prob` rounds to 1 for most strong calls, which then pile up in a volcano plot.
-    `differences.diff_matrices` and `each.both` will take it up once it exists.
     """
-    raise NotImplementedError("The regression on units plans `model.tested` here, with `columns=model.sources`.")
+    shared = np.column_stack([donors[cells], *(term.side for term in model.tested)])
+    units, of_cell = form_units(model.values[:, 1:], shared), np.full(len(cells), -1)
+    of_cell[cells], sizes = units, np.bincount(units)
+    donor, *sides = shared[np.unique(units, return_index=True)[1]].T
+    terms = [Term(term.columns - 1, term.ends, side, term.span) for term, side in zip(model.tested, sides, strict=True)]
+    x = pd.DataFrame(model.values[:, 1:]).groupby(units).mean().to_numpy()
+    study = Study(list(np.arange(len(sizes))[:, None]), sizes, donor, x, terms)
+
+    def run(method: Method, source: Summaries, options: Options) -> dict[int, Outcome]:
+        return dict(enumerate(regress(source, [study], options)))
+
+    parts = Parts(of_cell, 0 * sizes, 0 * sizes, sizes)
+    return Comparisons(rows, parts, donor, np.array(sides)[:, None] == [[0], [1]], run, model.sources)
 
 
 def _of_groups(
@@ -171,7 +181,7 @@ def _of_groups(
     used = cells & (named.isin([*chosen, reference]) if is_group else ~named.isna())
     codes = np.column_stack([named.codes, *(_codes(adata, name, getattr(question, name), used) for name in keys)])
     distinct, inverse, sizes = np.unique(codes[used], axis=0, return_inverse=True, return_counts=True)
-    parts = Parts(np.full(adata.n_obs, -1), distinct[:, 0], sizes)
+    parts = Parts(np.full(adata.n_obs, -1), distinct[:, 0], distinct[:, 2], sizes)
     parts.of_cell[used] = inverse.ravel()
     names = named.categories.to_numpy(object)[parts.group]
     too_fine = [_too_fine(name, getattr(question, name), codes[used, 1 + at]) for at, name in enumerate(keys)]
@@ -183,7 +193,7 @@ def _of_groups(
         if problem := too_fine[0] or too_fine[1] or _problem(units, side, sizes, (group, other), question):
             return [], side == [[0], [1]], f"Cannot compare {group!r} with {other!r}: {problem}"
         if left := sizes[side >= 0].sum() - side_sizes(units).sum():
-            logger.info("%s: %d cells lie in donors or batches with nothing to compare them with", group, left)
+            logger.info("%s: %d cells lie in batches with nothing to compare them with", group, left)
         return units, np.array([np.isin(np.arange(len(sizes)), side_parts(units, at)) for at in range(2)]), None
 
     run: Callable[[Method, Summaries, Options], dict[int, Outcome]]
@@ -293,5 +303,5 @@ def _problem(
                 "and each side needs two. Without `replicate_key`, the results would hold for these donors alone."
             )
         if (size := side_sizes(units)[index]) < min_cells:
-            return f"only {size} of the cells of {name!r} share a donor or batch with the other side."
+            return f"only {size} of the cells of {name!r} share a batch with the other side."
     return None

@@ -1,7 +1,5 @@
 """Which cells stand against which, and at which features they can be compared."""
 
-from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +12,7 @@ class Unit(NamedTuple):
 
     side: int
     """0 for the group and 1 for its reference."""
-    stratum: int
-    """Units are compared only within a stratum: a batch, or a donor with cells on both sides."""
-    paired: bool
+    batch: int
     donor: int
     size: int
     parts: np.ndarray
@@ -29,13 +25,8 @@ class Parts(NamedTuple):
     of_cell: np.ndarray
     """Each cell's part, or -1."""
     group: np.ndarray
+    batch: np.ndarray
     size: np.ndarray
-
-    def against_rest(self, group: int) -> list[Unit]:
-        """Set each part of a group against all other cells together, whatever their donors and batches."""
-        own, rest = np.flatnonzero(self.group == group), np.flatnonzero(self.group != group)
-        members = [*((0, part) for part in own[:, None]), (1, rest)]
-        return [Unit(side, 0, False, -1, int(self.size[parts].sum()), parts) for side, parts in members]
 
     def several_in_reference(self, units: list[Unit]) -> bool:
         """Tell whether the reference of a comparison holds more than one group."""
@@ -43,24 +34,14 @@ class Parts(NamedTuple):
 
 
 def plan(side: np.ndarray, donor: np.ndarray, batch: np.ndarray, sizes: np.ndarray) -> list[Unit]:
-    """Form units from the summary's groups, leaving out those that have nothing to be compared with.
+    """Form units from the summary's groups, leaving out the batches that hold one side only.
 
     A `side` of -1 takes no part, and a `donor` of -1 means that there are no donors.
     """
-    strata = []
-    for code in np.unique(batch):
-        here = [(batch == code) & (side == index) for index in range(2)]
-        shared = np.intersect1d(donor[here[0]], donor[here[1]])
-        strata += [(bool(one >= 0), [mask & (donor == one) for mask in here]) for one in shared]
-        strata.append((False, [mask & ~np.isin(donor, shared) for mask in here]))
-    usable = [(paired, masks) for paired, masks in strata if all(mask.any() for mask in masks)]
-    return [
-        Unit(index, stratum, paired, int(one), int(sizes[parts].sum()), parts)
-        for stratum, (paired, masks) in enumerate(usable)
-        for index, mask in enumerate(masks)
-        for one in np.unique(donor[mask])
-        for parts in [np.flatnonzero(mask & (donor == one))]
-    ]
+    keys = np.column_stack([side, batch, donor])
+    usable = (side >= 0) & np.isin(batch, np.intersect1d(batch[side == 0], batch[side == 1]))
+    members = (np.flatnonzero((keys == key).all(axis=1)) for key in np.unique(keys[usable], axis=0))
+    return [Unit(*keys[parts[0]].tolist(), int(sizes[parts].sum()), parts) for parts in members]
 
 
 def side_parts(units: list[Unit], side: int) -> np.ndarray:
@@ -73,35 +54,9 @@ def side_sizes(units: list[Unit]) -> np.ndarray:
     return np.array([sum(unit.size for unit in units if unit.side == side) for side in range(2)])
 
 
-def batches_per_donor(units: list[Unit]) -> np.ndarray:
-    """Count, for each unit, the batches in which its donor appears on its side."""
-    counts = Counter((unit.donor, unit.side) for unit in units)
-    return np.array([counts[unit.donor, unit.side] if unit.donor >= 0 else 1 for unit in units])
-
-
-def pooled_at(summary: Summary, parts: np.ndarray, features: np.ndarray) -> Summary:
-    """Add these parts at these features, without copying the other parts, or all of these at once."""
-    weights = summary.weights[features, parts[0], None]
-    for part in parts[1:]:
-        weights += summary.weights[features, part, None]
-    return replace(summary, weights=weights, cells=summary.cells[features[:, None], parts].sum(axis=1, keepdims=True))
-
-
-def well_covered(units: list[Unit], summary: Summary, min_cells: int) -> np.ndarray:
-    """Find the features seen in enough cells on each side and, if there are donors, in two of them."""
-    enough = np.ones(len(summary.cells), bool)
-    for side in range(2):
-        enough &= summary.cells[:, side_parts(units, side)].sum(axis=1) >= min_cells
-        if len(donors := {unit.donor for unit in units if unit.side == side}) > 1:
-            own = ([unit for unit in units if unit.donor == donor] for donor in donors)
-            enough &= sum(summary.cells[:, side_parts(part, side)].any(axis=1) for part in own) >= 2
-    return np.flatnonzero(enough)
-
-
-def shows_variability(units: list[Unit], pooled: list[Summary]) -> np.ndarray:
+def shows_variability(sides: list[Summary]) -> np.ndarray:
     """Flag the features at which each side has a cell with two sites. One site is a coin toss at any overdispersion."""
-    pairs = np.array([one.weights[:, 0, :, 2].sum(axis=1) @ one.nodes.points for one in pooled])
-    return (pairs.T @ np.eye(2)[[unit.side for unit in units]] > 0.5).all(axis=1)
+    return np.all([side.weights[:, :, :, 2].sum(axis=(1, 2)) @ side.nodes.points > 0.5 for side in sides], axis=0)
 
 
 def spread_sample(classes: np.ndarray, size: int) -> np.ndarray:

@@ -37,7 +37,7 @@ def scmet(source: Summaries, comparisons: list[list[Unit]], options: Options) ->
             estimate = np.stack([one.median for one in fits], axis=-1)
             effect, variance = estimate @ [1, -1], fits[0].variance + fits[1].variance
             prob = ndtr((np.array([effect, -effect]) - options.tolerances) / np.sqrt(variance)).sum(axis=0)
-            variable = shows_variability(units, sides) & ~np.isnan(effect[:, GAMMA])
+            variable = shows_variability(sides) & ~np.isnan(effect[:, GAMMA])
             outcome.fill(features, effect, np.minimum(prob, 1), estimate, variable)
             midway = estimate[:, MU].mean(axis=1)
             gap = np.subtract(*(one.trend(midway, options.design.take(features)) for one in fits))

@@ -1,134 +1,171 @@
-"""Step 2: each unit's likelihood of a feature's level with epsilon integrated out, and the other way round."""
+"""Step 2: each unit's likelihood of a feature's level with epsilon integrated out, and the other way round.
 
-from functools import partial
-from typing import Any
+No grid can serve both three cells, whose likelihood is wide and skewed, and thousands of deeply covered ones. So each
+curve has a few nodes of its own, centred on its mode and scaled to its curvature.
+"""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numba
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit
 
-from methvar.core.counts.summary import Summary, moments
-from methvar.core.diff.grid import NODES, WIDTHS, Curves
-from methvar.core.diff.lattice import consensus, on_lattice
-from methvar.core.scmet.gaussian import Symmetric
-from methvar.core.scmet.likelihood import BetaBinomial
-from methvar.core.scmet.model import padded
-from methvar.core.scmet.problem import Design
-from methvar.core.scmet.svi import block_size
-from methvar.core.scmet.trend import Basis, expected_dispersion, expected_level
+from methvar._compile import compiled
+from methvar.core.counts.summary import Summary
 
-from .baseline import Trend
-
-NARROWEST_EPSILON_PRIOR = 0.6
-"""Leaves room on the grid for the changed features of a group whose other features hug the trend."""
-_LEVEL_SD_BETWEEN_UNITS = 1.0
-"""Fixed, not estimated. It spans one feature's units and not all features, so it is under the default `s_mu`."""
-
-# These only place the grid.
-_CELLS_PER_PRECISION = np.array([[1], [6]])
-"""Roughly how many cells add one to the precision of the level, and of epsilon."""
-_LARGEST_START = 2.0
-_MOST_NEWTON_STEPS = 10
-_LEAST_CURVATURE, _WIDEST_GRID = 0.25, 1.2
-"""A grid may double its width in a step, up to this multiple of the prior's standard deviation."""
-_SETTLED_MOVE, _SETTLED_LOG_RATIO = 1.5, 0.69
-"""It has settled once it moves by under so many standard deviations, and changes its width less than twofold."""
+LEVEL, EPSILON = PARAMETERS = range(2)
+_REACH = 4
+NODES = np.arange(-_REACH, _REACH + 1.0)
+_NODE_SPACING = 1.3
+"""In posterior standard deviations, so that a curve reaches over five of them."""
+_STEPS_TO_MODE, _STEPS_PER_NODE = 4, 2
+_LEAST_PRECISION = 0.5
+"""As a share of the prior's. Few cells can give a likelihood that curves upwards."""
 
 
-def side_curves(
-    trend: Trend, pooled: list[Summary], design: Design, gaussian: list[bool]
-) -> list[tuple[Curves, Curves]]:
-    """Return the curves of each of a side's units.
+class Curves(NamedTuple):
+    """Log-likelihoods of features x units, and their slopes per node, at ``centre + spacing * NODES``."""
 
-    If there are several, the level's prior centres on their cells' mean rate, and epsilon's on their `consensus`.
+    centre: np.ndarray
+    spacing: np.ndarray
+    values: np.ndarray
+    slopes: np.ndarray
+
+    def take(self, features: np.ndarray | slice) -> "Curves":
+        """Keep these features."""
+        return Curves(*(np.ascontiguousarray(field[features]) for field in self))
+
+
+@numba.njit(inline="always")
+def interpolate(curves: Curves, feature: int, unit: int, x: float) -> tuple[float, float, float]:
+    """Return a curve's value, slope and negative curvature at `x`, from the cubic between the nodes around it."""
+    stretch = 1 / curves.spacing[feature, unit]
+    position = (x - curves.centre[feature, unit]) * stretch + _REACH
+    inside = min(max(position, 0.0), 2.0 * _REACH)
+    node = min(np.uint64(inside), np.uint64(2 * _REACH - 1))  # unsigned indices spare the test for negative ones
+    t, after = inside - node, node + np.uint64(1)
+    start, first = curves.values[feature, unit, node], curves.slopes[feature, unit, node]
+    rise, last = curves.values[feature, unit, after] - start, curves.slopes[feature, unit, after]
+    square, cube = 3 * rise - 2 * first - last, first + last - 2 * rise
+    value, slope = start + t * (first + t * (square + t * cube)), first + t * (2 * square + 3 * t * cube)
+    # Past its ends a curve goes on as the parabola that has this slope there and is flat at the centre.
+    beyond = position - inside
+    bend = abs(slope) / _REACH if beyond != 0 else -2 * square - 6 * t * cube
+    return value + beyond * (slope - 0.5 * bend * beyond), (slope - bend * beyond) * stretch, bend * stretch**2
+
+
+def binomial_curves(hits: np.ndarray, misses: np.ndarray) -> Curves:
+    """Return curves of the level for these independent counts, each features x units."""
+    rate = (hits.sum(axis=1, keepdims=True) + 0.25) / ((hits + misses).sum(axis=1, keepdims=True) + 0.5)
+    centre = np.log((hits + rate) / (misses + 1 - rate))
+    spacing = _NODE_SPACING / np.sqrt(1 + (hits + misses) * expit(centre) * expit(-centre))
+    points = centre[..., None] + spacing[..., None] * NODES
+    hits, misses, log_rate = hits[..., None], misses[..., None], log_expit(points)
+    slopes = (hits - (hits + misses) * np.exp(log_rate)) * spacing[..., None]
+    return Curves(centre, spacing, (hits + misses) * log_rate - misses * points, slopes)
+
+
+class Surface(NamedTuple):
+    """The beta-binomial likelihoods of features x units, flattened along the last axis, in the level and epsilon.
+
+    Logit gamma is ``intercept + slope * level + epsilon``: the trend is taken as straight around a unit's own level.
     """
-    near = None
-    if len(pooled) > 1:
-        levels, _, cells = np.array([moments(one) for one in pooled]).swapaxes(0, 1)
-        near = np.stack([logit(np.average(expit(levels), axis=0, weights=cells + 1e-9)), np.zeros(levels.shape[1])])
-        epsilons = [on_lattice(unit_curves(trend, one, design, near)[1], 0.0) for one in pooled]
-        near[1] = consensus(epsilons, trend.s_gamma)
-    return [unit_curves(trend, one, design, near, gaussian=rough) for one, rough in zip(pooled, gaussian, strict=True)]
+
+    weights: np.ndarray
+    k: np.ndarray
+    offsets: np.ndarray
+    intercept: np.ndarray
+    slope: np.ndarray
+
+    @classmethod
+    def of(cls, summary: Summary, level: np.ndarray, trend: np.ndarray, slope: np.ndarray) -> "Surface":
+        """View a summary of units, whose trend has this value and slope at `level`."""
+        weights = np.ascontiguousarray(np.moveaxis(summary.weights.reshape(-1, *summary.weights.shape[2:]), 0, -1))
+        return cls(weights, summary.nodes.points, summary.offsets, (trend - slope * level).ravel(), slope.ravel())
+
+    def derivatives(self, point: np.ndarray) -> np.ndarray:
+        """Return the two slopes, the two negative curvatures and the mixed one at `point`, which is 2 x entries."""
+        odds, spread = np.exp(point[LEVEL]), np.exp(self.intercept + self.slope * point[LEVEL] + point[EPSILON])
+        found = np.zeros((5, len(odds)))
+        for weights, offset in zip(self.weights, self.offsets, strict=True):
+            _add_derivatives(weights, self.k, odds * np.exp(offset), spread, self.slope, *found)
+        return found
+
+    def curves(self, parameter: int, start: list[np.ndarray], centres: list[np.ndarray], sd: Sequence[Any]) -> Curves:
+        """Trace the likelihood of `parameter`, with the other integrated out by Laplace's method.
+
+        `start`, and the `centres` and `sd` of the normal priors, have an entry for each of the two. The parameter's own
+        prior only places the nodes.
+        """
+        other, shape, centre = 1 - parameter, start[0].shape, np.reshape(centres, (2, -1))
+
+        def profile(point: np.ndarray) -> tuple[np.ndarray, ...]:
+            """Move the other parameter towards its mode. Return the slope and negative curvature that are left."""
+            found = self.derivatives(point)
+            precision = np.maximum(found[2 + other] + sd[other] ** -2, _LEAST_PRECISION * sd[other] ** -2)
+            move = np.clip((found[other] - (point[other] - centre[other]) / sd[other] ** 2) / precision, -1, 1)
+            point[other] += move
+            drift = -found[4] / precision
+            return found[parameter] - found[4] * move, found[2 + parameter] + found[4] * drift, precision, drift
+
+        def advance(point: np.ndarray, move: np.ndarray, drift: np.ndarray) -> None:
+            point[parameter] += move
+            point[other] += np.clip(drift * move, -1, 1)
+
+        mode = np.reshape(start, (2, -1))
+        for _ in range(_STEPS_TO_MODE):
+            slope, bend, _, drift = profile(mode)
+            precision = np.maximum(bend, 0) + sd[parameter] ** -2
+            pull = (centre[parameter] - mode[parameter]) / sd[parameter] ** 2
+            advance(mode, np.clip((slope + pull) / precision, -1, 1), drift)
+        spacing, found = _NODE_SPACING / np.sqrt(precision), np.zeros((len(NODES), 4, mode.shape[1]))
+        found[_REACH] = profile(mode)
+        for direction in (-1, 1):
+            point = mode.copy()
+            for node in _REACH + direction * np.arange(1, _REACH + 1):
+                advance(point, direction * spacing, found[node - direction, 3])
+                for _ in range(_STEPS_PER_NODE):
+                    found[node] = profile(point)
+
+        # The trapezoid rule with its end correction turns slopes into values, so no logarithm of a count is needed.
+        slopes, bends, log_width = found[:, 0] * spacing, found[:, 1] * spacing**2, -0.5 * np.log(found[:, 2])
+        rises = (slopes[1:] + slopes[:-1]) / 2 + (bends[1:] - bends[:-1]) / 12
+        values = np.cumsum(np.insert(rises, 0, 0, axis=0), axis=0) + log_width
+        slopes += np.gradient(log_width, axis=0)
+        at_nodes = (np.ascontiguousarray(part.T).reshape(*shape, -1) for part in (values, slopes))
+        return Curves(mode[parameter].reshape(shape), spacing.reshape(shape), *at_nodes)
 
 
-def unit_curves(
-    trend: Trend,
-    summary: Summary,
-    design: Design,
-    near: np.ndarray | None = None,
-    level_sd: np.ndarray | float = _LEVEL_SD_BETWEEN_UNITS,
-    *,
-    gaussian: bool = False,
-) -> tuple[Curves, Curves]:
-    """Return the curves of the level and of epsilon for one unit. `gaussian` keeps only their mode and width.
-
-    The priors are the trend's, unless `near`, 2 x features, centres them on values that are known from other cells.
-    The level then lies within about `level_sd` of its own.
-    """
-    level, dispersion, cells = moments(summary)
-    sd = np.outer([trend.s_mu, max(trend.s_gamma, NARROWEST_EPSILON_PRIOR)], np.ones(len(level)))
-    if near is None:
-        near = np.stack([expected_level(trend.weights, design), np.zeros(len(level))])
-    else:
-        sd[0] = level_sd
-    scale = (sd**-2 + cells / _CELLS_PER_PRECISION) ** -0.5
-    level = np.where(cells > 0, level, near[0])
-    excess = np.clip(dispersion - trend.at(level, design) - near[1], -_LARGEST_START, _LARGEST_START)
-    centre, pieces = np.stack([level, near[1] + excess * (1 - (scale[1] / sd[1]) ** 2)]), []
-    for at, _ in padded(len(level), block_size()):
-        model = BetaBinomial.of(summary.take(at)), (trend.weights, design.take(at), trend.spans), trend.basis
-        with jax.enable_x64(True):
-            pieces.append(np.asarray(_curves(*model, near[:, at], sd[:, at], centre[:, at], scale[:, at], gaussian)))
-    of_level, of_epsilon = (
-        Curves(part[0], part[1], np.ascontiguousarray(part[3:].T), part[2])
-        for part in np.concatenate(pieces, axis=-1)[..., : len(level)].swapaxes(0, 1)
-    )
-    return of_level, of_epsilon
-
-
-@partial(jax.jit, static_argnames="basis")
-def _curves(
-    likelihood: BetaBinomial, trend: Any, basis: Basis, near: Any, sd: Any, centre: Any, scale: Any, gaussian: Any
-) -> Any:
-    """Return the grid's centre and scale, the posterior mean and the values at the nodes, each 2 x features."""
-
-    def axes(centre: Any, scale: Any, nodes: np.ndarray) -> tuple[Any, Any]:
-        points = centre + scale * nodes[:, None, None]
-        return points, -0.5 * ((points - near) / sd) ** 2
-
-    def surface(points: Any, log_prior: Any) -> Any:
-        """Return the log posterior as levels x epsilons x features."""
-        weights, design, spans = trend
-        dispersion = expected_dispersion(points[:, 0], weights, design, spans, basis)[:, None] + points[:, 1]
-        log_likelihood = jax.vmap(jax.vmap(likelihood.log_prob, (None, 0)))(points[:, 0], dispersion)
-        return log_likelihood + log_prior[:, None, 0] + log_prior[:, 1]
-
-    def newton(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Move the grid by finite differences over its own width, in steps of at most one logit that shorten."""
-        centre, scale, step, _ = state
-        f = surface(*axes(centre, scale, np.arange(-1.0, 2)))
-        mixed = (f[2, 0] + f[0, 2] - f[0, 0] - f[2, 2]) / 4
-        curvature = Symmetric(2 * f[1, 1] - f[0, 1] - f[2, 1], mixed, 2 * f[1, 1] - f[1, 0] - f[1, 2])
-        covariance = curvature.floored(_LEAST_CURVATURE).inverse()
-        move = scale * jnp.stack(covariance.times((f[2, 1] - f[0, 1]) / 2, (f[1, 2] - f[1, 0]) / 2))
-        new_scale = jnp.minimum(scale * jnp.sqrt(jnp.stack([covariance.aa, covariance.ee])), _WIDEST_GRID * sd)
-        moved = jnp.abs(move) > _SETTLED_MOVE * new_scale
-        rescaled = jnp.abs(jnp.log(new_scale / scale)) > _SETTLED_LOG_RATIO
-        longest = jnp.maximum(jnp.abs(move).max(axis=0) * (1 + step / 4), 1)
-        return centre + move / longest, new_scale, step + 1, (moved | rescaled).any()
-
-    centre, scale, _, _ = jax.lax.while_loop(
-        lambda state: state[3] & (state[2] < _MOST_NEWTON_STEPS), newton, (centre, scale, 0, True)
-    )
-    (points, log_prior), widths = axes(centre, scale, NODES), WIDTHS[:, None]
-
-    def integrated() -> Any:
-        log_posterior = surface(points, log_prior)
-        density = jnp.exp(jnp.maximum(log_posterior - log_posterior.max(axis=(0, 1)), -300))
-        return jnp.stack([(density * widths).sum(axis=1), (density * widths[:, None]).sum(axis=0)], axis=1)
-
-    marginal = jax.lax.cond(gaussian, lambda: np.exp(-0.5 * NODES[:, None, None] ** 2) + 0 * points, integrated)
-    mass = marginal * widths[:, None]
-    mean = (mass * points).sum(axis=0) / mass.sum(axis=0)
-    return jnp.concatenate([jnp.stack([centre, scale, mean]), jnp.log(marginal) - log_prior])
+@compiled(fastmath=True, error_model="numpy")
+def _add_derivatives(
+    weights: np.ndarray,
+    k: np.ndarray,
+    odds: np.ndarray,
+    spread: np.ndarray,
+    trend_slope: np.ndarray,
+    by_level: np.ndarray,
+    by_epsilon: np.ndarray,
+    level_bend: np.ndarray,
+    epsilon_bend: np.ndarray,
+    mixed_bend: np.ndarray,
+) -> None:
+    """Differentiate ``hits log(mu + k t) + misses log(1 - mu + k t) - totals log(1 + k t)``, summed over k."""
+    unmethylated = 1 / (1 + odds)
+    for node in range(len(k)):
+        hits, misses, totals = weights[0, node], weights[1, node], weights[2, node]
+        for at in range(len(odds)):
+            mu, kt = odds[at] * unmethylated[at], k[node] * spread[at]
+            inverse = 1 / ((mu + kt) * (unmethylated[at] + kt) * (1 + kt))
+            p, q = inverse * (unmethylated[at] + kt) * (1 + kt), inverse * (mu + kt) * (1 + kt)
+            r = inverse * (mu + kt) * (unmethylated[at] + kt)
+            hp, mq, nr, variance = hits[at] * p, misses[at] * q, totals[at] * r, mu * unmethylated[at]
+            # In logit mu (a) and logit gamma (g), and then along the trend.
+            a, g = variance * (hp - mq), kt * (hp + mq - nr)
+            aa = variance**2 * (hp * p + mq * q) - (1 - 2 * mu) * a
+            ag, gg = variance * kt * (hp * p - mq * q), kt**2 * (hp * p + mq * q - nr * r) - g
+            by_level[at] += a + trend_slope[at] * g
+            by_epsilon[at] += g
+            level_bend[at] += aa + trend_slope[at] * (2 * ag + trend_slope[at] * gg)
+            epsilon_bend[at] += gg
+            mixed_bend[at] += ag + trend_slope[at] * gg

@@ -7,36 +7,35 @@ import numpy as np
 from scipy.special import betaln
 
 from methvar.core.counts.summary import Summary
-from methvar.core.diff.lattice import BROAD, LAGS
-from methvar.core.diff.plan import Unit
+
+from .curves import EPSILON
+from .lattice import BROAD
+
+_ODD = 0.5
+"""The chance of one more odd cell. The more carriers there are, the less they can be called odd."""
 
 
-def chance_of_odd_cells(units: list[Unit], pooled: list[Summary]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the chance that a side's carriers of the rarer state would all fall on that side, as features x sides.
+def chance_of_odd_cells(summary: Summary, rising: np.ndarray, parameter: int) -> np.ndarray:
+    """Return the chance that the carriers of the rarer state would all fall where they explain the change.
 
-    Also return whether the rarer state is the methylated one.
+    The two sides are the units at which `rising`, features x units, is positive and negative.
     """
-    membership, points = np.eye(2)[[unit.side for unit in units]], pooled[0].nodes.points
+    membership, points = np.stack([rising > 1e-6, rising < -1e-6], axis=1).astype(float), summary.nodes.points
     # A summary sums over k < y, for a cell's count y. There the terms 1 and 2k + 1 add up to y and to its square.
-    terms = np.column_stack([np.ones(len(points)), 2 * points + 1])
-    by_unit = np.array([one.weights[:, 0, :, :2].sum(axis=1) @ terms for one in pooled])
-    sums, squares = np.einsum("us,ufpm->mfsp", membership, by_unit)  # each features x sides x states
+    by_unit = summary.weights[:, :, :, :2].sum(axis=2)
+    sums, squares = (membership @ np.tensordot(by_unit, terms, 1) for terms in (1 + 0 * points, 2 * points + 1))
     rarer = sums.sum(axis=1).argmin(axis=1)
-    cells = np.hstack([one.cells for one in pooled]) @ membership
+    cells = np.einsum("fsu,fu->fs", membership, summary.cells)
     carriers = np.minimum((sums**2 / np.maximum(squares, 1))[np.arange(len(rarer)), :, rarer], cells)
     log_chance = _log_choose(cells, carriers) - _log_choose(cells.sum(axis=1, keepdims=True), carriers)
-    # Many carriers on a much larger side are no odd cells, although chance would often put them there.
-    return np.minimum(np.exp(log_chance), 0.5**carriers), rarer == 0
+    chance = np.exp(log_chance) * _ODD**carriers
+    # Odd cells raise their side's variability, and its level if they are methylated.
+    return np.where((rarer == 0) | (parameter == EPSILON), *chance.T)
 
 
-def limited(likelihood: np.ndarray, chance: np.ndarray, raises: np.ndarray | bool) -> np.ndarray:
-    """Raise the likelihood to a floor, so that no Bayes factor exceeds about one over the `chance` of odd cells.
-
-    `raises` says whether odd cells raise the parameter on their side, which tells the side that they must be on.
-    """
-    higher_in_group = likelihood @ (BROAD * LAGS) > 0
-    floor = np.where(higher_in_group == raises, *chance.T) * (likelihood @ BROAD)
-    return likelihood + floor[:, None]
+def limited(likelihood: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """Raise the likelihood to a floor, so that features with odd cells do not shape the prior."""
+    return likelihood + (chance * (likelihood @ BROAD))[:, None]
 
 
 def _log_choose(n: np.ndarray, k: np.ndarray) -> np.ndarray:

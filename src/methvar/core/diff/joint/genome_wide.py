@@ -1,17 +1,17 @@
 """Step 5: the shift between the sides that all features share. Its error does not average out over features."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from methvar.core.diff.lattice import LAGS, SPIKE, STEP, bump
-from methvar.core.diff.plan import Unit, batches_per_donor, side_sizes
+from methvar.core.diff.study import Study, indicators
 
-from .difference import Contrast
+from .contrast import Columns
+from .lattice import LAGS, SPIKE, STEP, bump
 
 _CHANCE_OF_NO_SHIFT, _SHIFT_SD = 0.75, 1.5
+_PAIRED_SHARE = 0.3
 _MOST_DF = 100
 """Keeps the tails of the error a little heavier than a normal's, however many cells there are."""
 _RESOLUTION = STEP / 3
@@ -26,64 +26,70 @@ class Estimate(NamedTuple):
     df: float
 
 
-def sampling_noise(units: list[Unit], rates: list[np.ndarray], levels: np.ndarray) -> tuple[Estimate, Estimate]:
-    """Return the errors that the draw of cells gives the shifts of the mean and of overdispersion.
+class GenomeWide(NamedTuple):
+    """The least-squares regression on a term of values that units have genome-wide. Donors weigh alike."""
 
-    `rates` holds the global rates of each unit's cells, and `levels` the features' logit means on each side.
+    weights: np.ndarray
+    """Tested columns x units: each column's coefficient is this sum of the units' values."""
+    errors: np.ndarray
+    """Tested columns x donors x units: likewise each donor's part of its error, corrected for leverage."""
+
+    @classmethod
+    def of(cls, study: Study, columns: Columns) -> "GenomeWide":
+        """Compare within donors if they hold enough of the term, so that their own levels cancel."""
+        donors, n_tested = indicators(study.donor), columns.tested.shape[1]
+        root = np.sqrt(study.size / (donors @ (study.size @ donors) if donors.size else 1))[:, None]
+        designs = [root * np.hstack([columns.tested, columns.others, extra]) for extra in (donors[:, :0], donors)]
+        between, within = (x[:, 0] - x[:, 1:] @ np.linalg.lstsq(x[:, 1:], x[:, 0])[0] for x in designs)
+        is_paired = within @ within > _PAIRED_SHARE * (between @ between) and np.sum(within**2 @ donors > 1e-9) > 2
+        x = designs[int(is_paired)]
+        inverse = np.linalg.pinv(x, 1e-9)
+        residual, errors = np.eye(len(x)) - x @ inverse, np.zeros((n_tested, donors.shape[1], len(x)))
+        for donor, own in enumerate(donors.T == 1):
+            left, vectors = np.linalg.eigh(residual[np.ix_(own, own)])
+            stretch = (vectors * (left > 1e-9) / np.sqrt(np.maximum(left, 1e-9))) @ vectors.T
+            errors[:, donor] = inverse[:n_tested, own] @ stretch @ residual[own]
+        return cls(inverse[:n_tested] * root.T, errors * root.T)
+
+    def change(self, values: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+        """Return how far `values`, features x units, change along each feature's shape."""
+        return (values @ self.weights.T * shapes).sum(axis=1) / (shapes**2).sum(axis=1)
+
+    def estimates(self, values: np.ndarray, noise: np.ndarray, place: tuple[float, float]) -> list[Estimate]:
+        """Estimate each column's shift from rows of units' `values`, of whose `noise` the variances are given.
+
+        `place` is that of the unchanged features, as seen from those values, with its error.
+        """
+        found = []
+        for weights, errors in zip(self.weights, self.errors, strict=True):
+            variance = np.mean(np.sum((values @ errors.T) ** 2, axis=1)) + weights**2 @ noise + place[1] ** 2
+            overlaps = errors @ errors.T
+            df = np.trace(overlaps) ** 2 / np.sum(overlaps**2) if np.trace(overlaps) > 1e-12 else _MOST_DF
+            found.append(Estimate(values.mean(axis=0) @ weights + place[0], np.sqrt(variance), min(df, _MOST_DF)))
+        return found
+
+
+def sampling_noise(rates: list[np.ndarray], levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the variances that the draw of its cells gives each unit's genome-wide level and overdispersion.
+
+    `rates` holds the global rates of each unit's cells, and `levels` the logit means of features x units.
     """
-    variances, dfs = np.zeros(2), np.zeros(2)
-    for side, size in enumerate(side_sizes(units)):
-        members = [one for one, unit in zip(rates, units, strict=True) if unit.side == side]
-        dfs[side] = max(size - len(members), 1)
-        rate_variance = sum(len(one) * one.var() for one in members if len(one)) / dfs[side]
-        rate_per_logit = np.mean(expit(levels[:, side]) * expit(-levels[:, side]))
-        variances[side] = rate_variance / size / rate_per_logit**2
-    df = min(dfs.sum(), _MOST_DF)
-    return Estimate(0, float(np.sqrt(variances.sum())), df), Estimate(0, float(np.sqrt((2 / dfs).sum())), df)
+    size = np.array([max(len(one), 1) for one in rates])
+    squares = np.array([len(one) * one.var() if len(one) else 0 for one in rates])
+    variance = (squares + squares.sum() / max(size.sum() - len(size), 1)) / size
+    rate_per_logit = np.mean(expit(levels) * expit(-levels), axis=0)
+    return variance / size / rate_per_logit**2, 2 / np.maximum(size - 1, 1)
 
 
-def estimate_shift(contrast: Contrast, noise: Estimate) -> list[Estimate]:
-    """Estimate the shift from the units' genome-wide levels, given the `noise` of sampling cells.
-
-    Donors are the replicates if there are any, and weigh alike. Paired and unpaired ones give an estimate each.
-    """
-    side, stratum, paired, donor, sizes = np.array([unit[:5] for unit in contrast.units]).T
-    if donor[0] < 0:
-        typical_error = np.sort(contrast.errors)[len(sizes) // 2]
-        value = _regress(contrast.offsets, sizes, side, stratum).value
-        return [Estimate(value, float(np.hypot(noise.error, typical_error)), noise.df)]
-    weights, repeats = np.ones(len(side)), batches_per_donor(contrast.units).mean()
-    replicated = [use for use in (paired == 1, paired == 0) if use.sum() > len(set(stratum[use])) + 1]
-    estimates = [_regress(contrast.offsets[use], weights[use], side[use], stratum[use]) for use in replicated]
-    return [
-        Estimate(value, float(np.hypot(error * repeats**0.5, noise.error)), max(df / repeats, 1))
-        for value, error, df in estimates or [_regress(contrast.offsets, weights, side, 0 * stratum)]
-    ]
-
-
-def _regress(values: np.ndarray, weights: np.ndarray, side: np.ndarray, stratum: np.ndarray) -> Estimate:
-    """Regress on the side within strata, by weighted least squares."""
-    x = np.column_stack([side == 0, stratum[:, None] == np.unique(stratum)]).astype(float)
-    covariance = np.linalg.inv((x.T * weights) @ x)
-    coefficients, df = covariance @ (x.T * weights) @ values, len(values) - x.shape[1]
-    variance = weights @ (values - x @ coefficients) ** 2 / max(df, 1)
-    return Estimate(float(coefficients[0]), float(np.sqrt(variance * covariance[0, 0])), df)
-
-
-def combined(estimates: Sequence[Estimate]) -> tuple[float, float]:
-    """Average independent estimates by their precision; return the value and its standard error."""
-    values, errors, _ = np.array(estimates).T
-    precisions = np.maximum(errors, 1e-6) ** -2
-    return np.average(values, weights=precisions), precisions.sum() ** -0.5
-
-
-def shift_posterior(estimates: Sequence[Estimate], added: np.ndarray) -> np.ndarray:
-    """Return the posterior over `LAGS` of a genome-wide shift, if each of `added` is added to independent estimates.
+def shift_posterior(estimate: Estimate, added: np.ndarray) -> np.ndarray:
+    """Return the posterior over `LAGS` of a genome-wide shift, if each of `added` is added to its estimate.
 
     Every feature is wrong when this is, so it takes clear evidence to move it from zero.
     """
-    posterior = (1 - _CHANCE_OF_NO_SHIFT) * bump(LAGS, _SHIFT_SD) + _CHANCE_OF_NO_SHIFT * SPIKE
-    for value, error, df in estimates:
-        z = (LAGS - value - added[:, None]) / np.hypot(error, _RESOLUTION)
-        posterior = posterior * (1 + z**2 / df) ** (-(df + 1) / 2)
+    prior, (value, error, df) = (
+        (1 - _CHANCE_OF_NO_SHIFT) * bump(LAGS, _SHIFT_SD) + _CHANCE_OF_NO_SHIFT * SPIKE,
+        estimate,
+    )
+    z = (LAGS - value - added[:, None]) / np.hypot(error, _RESOLUTION)
+    posterior = prior * (1 + z**2 / df) ** (-(df + 1) / 2)
     return posterior / posterior.sum(axis=1, keepdims=True)

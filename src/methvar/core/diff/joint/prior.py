@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from methvar.core.diff.lattice import LAGS, SPIKE, bump
 from methvar.core.mixture_weights import mixture_weights
+
+from .lattice import LAGS, SPIKE, STEP, bump
 
 WIDEST_SD = 3.0
 """Of differences in logits, before any have been seen."""
@@ -17,7 +18,9 @@ _WIDER_SPIKES = bump(LAGS, np.array([[0.1], [0.15], [0.2]]))
 """From one step of the lattice to half the default tolerance of epsilon."""
 _IMAGINED_UNCHANGED = 0.1
 """Per real feature. They offset the optimism of testing the very features that the prior was learned from."""
-_EM_STEPS = 200
+_EM_STEPS, _LOCATING_STEPS = 200, 40
+_PLACES = STEP / 2 * np.arange(-30, 31)
+"""Where the unchanged features may lie, as seen from the average of all."""
 
 
 def learn_weights(likelihood: np.ndarray, pseudo_counts: np.ndarray) -> np.ndarray:
@@ -47,3 +50,26 @@ def learn_prior(likelihood: np.ndarray, *, leaky: bool = False) -> np.ndarray:
             break
         best, prior = log_posterior, wider
     return prior
+
+
+def locate(likelihood: np.ndarray) -> tuple[float, float]:
+    """Return where the unchanged features lie, however many others change one way, and the standard error of that.
+
+    This is the place for the spike at which the prior fits best. All places are tried in one run of EM.
+    """
+    likelihood = (likelihood / likelihood.max(axis=1, keepdims=True) + 1e-20).astype(np.float32)
+    if_unchanged = likelihood @ bump(LAGS - _PLACES[:, None], STEP).T.astype(np.float32)
+    if_changed = likelihood @ _CHANGES[np.tile(np.arange(len(_SIZES)) % 2 == 0, 2)].T.astype(np.float32) + np.float32(
+        1e-20
+    )
+    imagined = _IMAGINED_UNCHANGED * len(likelihood)
+    spike, others = np.full(len(_PLACES), 0.5, np.float32), np.full((if_changed.shape[1], 1), 0.02, np.float32)
+    for _ in range(_LOCATING_STEPS):
+        inverse = 1 / (if_unchanged * spike + if_changed @ others)
+        others = others * (if_changed.T @ inverse) / (len(likelihood) + imagined) + np.float32(1e-12)
+        spike = 1 - others.sum(axis=0)
+    fit = imagined * np.log(spike) - np.log(inverse).sum(axis=0, dtype=float)
+    best = int(np.argmax(fit[1:-1])) + 1
+    before, peak, after = fit[best - 1 : best + 2]
+    bend = max(2 * peak - before - after, 1e-3)
+    return _PLACES[best] + STEP / 2 * np.clip((after - before) / bend / 2, -1, 1), STEP / 2 / np.sqrt(bend)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from methvar.core.diff.lattice import LAGS, STEP
+from .lattice import LAGS, STEP
 
 _NEGLIGIBLE = 1e-6
 
@@ -12,10 +12,13 @@ def posterior_mean(likelihood: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return likelihood @ (prior * LAGS) / (likelihood @ prior)
 
 
-def probability_beyond(likelihood: np.ndarray, prior: np.ndarray, tolerance: float, shifts: np.ndarray) -> np.ndarray:
-    """Return the probability that a departure plus the shift exceeds `tolerance` in size.
+def probability_within(
+    likelihood: np.ndarray, prior: np.ndarray, tolerance: float, shifts: np.ndarray, chance: np.ndarray
+) -> np.ndarray:
+    """Return the probability that a departure plus the shift is within `tolerance`, which keeps its digits near zero.
 
-    `shifts` holds the shift's probabilities over `LAGS`, in one row or in one per feature.
+    `shifts` holds the shift's probabilities over `LAGS`, in one row or in one per feature. No Bayes factor exceeds one
+    over the feature's `chance` of odd cells.
     """
     possible = np.flatnonzero(shifts.max(axis=0) > _NEGLIGIBLE)
     size = np.abs(LAGS[:, None] + LAGS[possible])
@@ -25,5 +28,6 @@ def probability_beyond(likelihood: np.ndarray, prior: np.ndarray, tolerance: flo
     # Even odds: however many features differ, none is called without evidence of its own.
     within *= np.maximum(beyond.sum(axis=0) / (within.sum(axis=0) + 1e-100), 1)
     outside, inside = likelihood @ beyond, likelihood @ within
+    inside += chance[:, None] * outside * (within.sum(axis=0) / (beyond.sum(axis=0) + 1e-100))
     weights = shifts[:, possible]
-    return (outside / (outside + inside) * weights).sum(axis=1) / weights.sum(axis=1)
+    return (inside / (outside + inside) * weights).sum(axis=1) / weights.sum(axis=1)

@@ -1,0 +1,139 @@
+"""Step 3: from the units' curves of one parameter to the likelihood of a term's change."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+from scipy.special import gammaln, ive, logsumexp
+
+from methvar.core.diff.study import Study, Term, indicators
+
+from .curves import Curves
+from .lattice import BROAD_SD, LAGS, STEP
+from .prior import learn_weights
+from .regression import Model, fit, walk
+
+SPREADS = np.array([0.04, 0.12, 0.25, 0.4, 0.65, 1.1, 2.0])
+"""The standard deviations between replicates that a feature may have."""
+_DONOR_SDS = 0.0, 0.25, 0.5, 1.0
+"""By how much more a donor's cells may move together, where a term varies within donors."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A study's columns, sorted for one term. Each is a matrix with a row per unit."""
+
+    others: np.ndarray
+    """Those that are not tested, and last the intercept."""
+    raw: np.ndarray
+    """The term's, measured from its lower end, with a last row for its upper end."""
+    tested: np.ndarray
+    """What the others leave of those. A prior on the others then says nothing about the term."""
+    replicates: np.ndarray
+    """Flags donors or, without them, units. It has no columns if the regression leaves no scatter to see."""
+    slopes: np.ndarray
+    """Each donor's part of each tested column, less its mean, if that varies."""
+
+    @classmethod
+    def of(cls, study: Study, term: Term) -> "Columns":
+        """Scale one column to change by one between the ends, and make those of a spline orthogonal and alike."""
+        others, share = (
+            study.scaled(np.setdiff1d(np.arange(study.x.shape[1]), term.columns)),
+            study.size / study.size.sum(),
+        )
+        raw = np.vstack([study.x[:, term.columns], term.ends[:1]]) - term.ends[1]
+        root = np.sqrt(share)[:, None]
+        tested = raw[:-1] - others @ np.linalg.lstsq(root * others, root * raw[:-1])[0]
+        # A straight line from 0 to 1 has the variance 1 / 12.
+        scale = 1 / raw[-1:] if len(term.columns) == 1 else np.linalg.pinv(np.linalg.qr(root * tested)[1]) / np.sqrt(12)
+        raw, tested = raw @ scale, tested @ scale
+        replicates = indicators(study.donor if study.donor[0] >= 0 else np.arange(len(share)))
+        if np.linalg.matrix_rank(np.hstack([others, tested])) == len(share):
+            replicates = replicates[:, :0]
+        means = (replicates.T * share) @ tested / (share @ replicates)[:, None]
+        slopes = (replicates[:, :, None] * (tested[:, None] - means)).reshape(len(share), -1)
+        # With this factor, a donor's two sides differ as two independent replicates would.
+        return cls(
+            others, raw, tested, replicates, np.sqrt(2) * slopes[:, np.abs(slopes).max(axis=0, initial=0) > 1e-6]
+        )
+
+    def overall(self, coefficients: np.ndarray) -> tuple[float, float]:
+        """Return the change between the ends and its error, given each tested column's coefficient and error."""
+        return self.raw[-1] @ coefficients[:, 0], float(np.linalg.norm(self.raw[-1] * coefficients[:, 1]))
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The regression of one parameter, for one term."""
+
+    columns: Columns
+    unit_of_curve: np.ndarray | None
+    coefficient_sd: float
+    intercept_sd: float
+    donor_sd: float = 0.0
+    weights: np.ndarray | None = None
+    """The share of features that have each of `SPREADS`."""
+
+    def learned(self, curves: Curves, base: np.ndarray) -> "Contrast":
+        """Learn how widely replicates scatter, from a sample of features."""
+        if not self.columns.replicates.size:
+            return replace(self, weights=np.ones(1))
+
+        def given(donor_sd: float) -> tuple[float, Contrast]:
+            candidate = replace(self, donor_sd=donor_sd)
+            evidence = np.column_stack([candidate._fit(curves, base, spread)[1] for spread in SPREADS])
+            relative = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+            weights = learn_weights(relative, np.full(len(SPREADS), 1 / len(SPREADS)))
+            return logsumexp(evidence, axis=1, b=weights).sum(), replace(candidate, weights=weights)
+
+        return max(map(given, _DONOR_SDS if self.columns.slopes.size else [0.0]), key=lambda pair: pair[0])[1]
+
+    def shapes(self, curves: Curves, base: np.ndarray) -> np.ndarray:
+        """Return the combination of the tested columns along which each feature changes by one.
+
+        That of a spline is the feature's own curve, turned to end no lower than it starts.
+        """
+        raw = self.columns.raw
+        if raw.shape[1] == 1:
+            return np.ones((len(base), 1))
+        shapes = self._fit(curves, base, np.sqrt(self.weights @ self._spreads**2))[0][:, -raw.shape[1] :] + 1e-9
+        along = np.column_stack([np.zeros(len(base)), shapes @ raw.T])
+        return shapes / np.copysign(np.ptp(along, axis=1), along[:, -1])[:, None]
+
+    def likelihood(self, curves: Curves, base: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+        """Return the likelihood at `LAGS` of the change along `shapes`, with the spreads averaged out."""
+        tested, sds = self.columns.tested, np.array([self._sds(spread) for spread in self._spreads])
+        likelihood = walk(curves, base, self._walked, shapes @ tested.T, sds, self.weights) + 1e-100
+        if tested.shape[1] == 1:
+            return likelihood
+        before, after = likelihood[:, len(LAGS) // 2 + np.array([-1, 1])].T
+        slope = np.log(after / before) / (2 * STEP)
+        return likelihood * np.interp(np.abs(np.outer(slope, LAGS)), *_price_of_shape(tested.shape[1]))
+
+    @property
+    def _spreads(self) -> np.ndarray:
+        return SPREADS if self.columns.replicates.size else SPREADS[:1]
+
+    @cached_property
+    def _walked(self) -> Model:
+        return self._model(self.columns.tested[:, :1])
+
+    def _model(self, tested: np.ndarray) -> Model:
+        columns = self.columns
+        return Model.of(np.hstack([columns.slopes, columns.replicates, columns.others, tested]), self.unit_of_curve)
+
+    def _sds(self, spread: float) -> np.ndarray:
+        columns = self.columns
+        counts = columns.slopes.shape[1], columns.replicates.shape[1], columns.others.shape[1] - 1, 1
+        return np.repeat([spread, np.hypot(spread, self.donor_sd), self.coefficient_sd, self.intercept_sd], counts)
+
+    def _fit(self, curves: Curves, base: np.ndarray, spread: float) -> tuple[np.ndarray, np.ndarray]:
+        tested = self.columns.tested
+        return fit(curves, base, self._model(tested), np.r_[self._sds(spread), [BROAD_SD] * tested.shape[1]])
+
+
+@cache
+def _price_of_shape(n_columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Tabulate the mean of ``exp(k cos angle)`` over all directions in so many dimensions, over its mean in one."""
+    k, order = np.geomspace(1e-3, 1e6, 400), n_columns / 2 - 1
+    return k, np.exp(gammaln(order + 1) + order * np.log(2 / k)) * ive(order, k) / ((1 + np.exp(-2 * k)) / 2)

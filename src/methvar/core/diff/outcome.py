@@ -32,6 +32,8 @@ class Outcome:
 
     effect: np.ndarray
     prob: np.ndarray
+    doubt: np.ndarray
+    """``1 - prob``, with the digits that strong calls lose in that. Fisher's test leaves it NaN."""
     estimate: np.ndarray
     """Features x tests x sides."""
     significant: np.ndarray
@@ -44,14 +46,15 @@ class Outcome:
     @classmethod
     def blank(cls, size: int) -> "Outcome":
         """Return an outcome in which nothing is tested."""
-        effect, prob, estimate = (np.full((size, len(TESTS), *sides), np.nan) for sides in ((), (), (2,)))
-        return cls(effect, prob, estimate, np.zeros(prob.shape, bool), np.full(size, np.nan))
+        effect, prob, doubt, estimate = (np.full((size, len(TESTS), *sides), np.nan) for sides in ((), (), (), (2,)))
+        return cls(effect, prob, doubt, estimate, np.zeros(prob.shape, bool), np.full(size, np.nan))
 
     def fill(
-        self, features: np.ndarray, effect: np.ndarray, prob: np.ndarray, estimate: np.ndarray, variable: np.ndarray
+        self, features: np.ndarray, effect: np.ndarray, doubt: np.ndarray, estimate: np.ndarray, variable: np.ndarray
     ) -> None:
         """Write the results of some features. Epsilon and gamma count as tested only at those flagged `variable`."""
-        for stored, values in ((self.effect, effect), (self.prob, prob), (self.estimate, estimate)):
+        pairs = (self.effect, effect), (self.prob, 1 - doubt), (self.doubt, doubt), (self.estimate, estimate)
+        for stored, values in pairs:
             stored[features] = values
             stored[features[~variable], EPSILON:] = np.nan
 
@@ -59,7 +62,7 @@ class Outcome:
         """Call the features of each test. Gamma follows the mean, so it is tested only where that does not differ."""
         for test in range(len(TESTS)):
             self.significant[:, test] = efdr_calls(self.prob[:, test], efdr)
-            self.prob[self.significant[:, MU], GAMMA] = np.nan
+            self.prob[self.significant[:, MU], GAMMA] = self.doubt[self.significant[:, MU], GAMMA] = np.nan
         if np.isnan(self.prob[:, EPSILON]).all():
             self.shifts.pop("trend_shift", None)
 

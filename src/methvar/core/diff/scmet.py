@@ -38,7 +38,7 @@ def scmet(source: Summaries, comparisons: list[list[Unit]], options: Options) ->
             effect, variance = estimate @ [1, -1], fits[0].variance + fits[1].variance
             prob = ndtr((np.array([effect, -effect]) - options.tolerances) / np.sqrt(variance)).sum(axis=0)
             variable = shows_variability(sides) & ~np.isnan(effect[:, GAMMA])
-            outcome.fill(features, effect, np.minimum(prob, 1), estimate, variable)
+            outcome.fill(features, effect, np.maximum(1 - prob, 0), estimate, variable)
             midway = estimate[:, MU].mean(axis=1)
             gap = np.subtract(*(one.trend(midway, options.design.take(features)) for one in fits))
             outcome.shifts = {"mean_shift": np.median(effect[:, MU]), "trend_shift": gap.mean()}

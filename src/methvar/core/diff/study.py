@@ -10,7 +10,7 @@ from methvar.core.counts.summary import Summary
 from .plan import Unit
 
 _RARE = 0.25
-_MOST_UNITS, _CELLS_PER_UNIT = 48, 20
+_MOST_UNITS, _CELLS_PER_UNIT = 24, 20
 """Time grows with the units, and each unit spends a cell's worth of information on its own level."""
 _UNRESOLVED = 0.02
 """The share of a covariate's variance that may stay within units, which costs as much of the information."""
@@ -63,25 +63,26 @@ class Study(NamedTuple):
                 kept = np.column_stack([kept, left / np.ptp(left)])
         return np.roll(kept, -1, axis=1)
 
+    def members(self, n_parts: int) -> np.ndarray:
+        """Return units x parts, with a one where the unit holds the part."""
+        members = np.zeros((len(self.parts), n_parts))
+        for row, parts in zip(members, self.parts, strict=True):
+            row[parts] = 1
+        return members
+
     def summary(self, of_parts: Summary) -> Summary:
         """Add each unit's parts."""
-        members = np.array([np.isin(np.arange(of_parts.cells.shape[1]), parts) for parts in self.parts], float)
-        weights = members @ of_parts.weights.reshape(*of_parts.cells.shape, -1)
-        weights = weights.reshape(*weights.shape[:2], *of_parts.weights.shape[2:])
+        members, shape = self.members(of_parts.cells.shape[1]), of_parts.weights.shape
+        weights = (members @ of_parts.weights.reshape(*shape[:2], -1)).reshape(shape[0], len(members), *shape[2:])
         return replace(of_parts, weights=weights, cells=of_parts.cells @ members.T)
 
     def well_covered(self, term: Term, of_parts: Summary, min_cells: int) -> np.ndarray:
         """Flag the features seen in enough cells on each side and, if there are donors, in two of them."""
-        enough = np.ones(len(of_parts.cells), bool)
-        for side in range(2):
-            units = np.flatnonzero(term.side == side)
-            by_donor = [
-                of_parts.cells[:, np.concatenate([self.parts[unit] for unit in units[self.donor[units] == donor]])].sum(
-                    1
-                )
-                for donor in np.unique(self.donor[units])
-            ]
-            enough &= (sum(by_donor) >= min_cells) & (np.count_nonzero(by_donor, axis=0) >= min(len(by_donor), 2))
+        members, enough = self.members(of_parts.cells.shape[1]), np.ones(len(of_parts.cells), bool)
+        for on_side in term.side == np.arange(2)[:, None]:
+            donors = self.donor[on_side]
+            cells = of_parts.cells @ (members[on_side].T @ (donors[:, None] == np.unique(donors)))
+            enough &= (cells.sum(axis=1) >= min_cells) & (np.count_nonzero(cells, axis=1) >= min(cells.shape[1], 2))
         return enough
 
 
@@ -106,7 +107,8 @@ def form_units(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return values[codes == unit].var(axis=0) * np.sum(codes == unit)
 
     left = [left_in(unit) for unit in range(codes.max() + 1)]
-    most = max(min(len(x) // _CELLS_PER_UNIT, _MOST_UNITS), 2 * len(left), 2 * values.shape[1] + 2)
+    n_varying = int((np.sum(left, axis=0) > _UNRESOLVED).sum())
+    most = max(min(len(x) // _CELLS_PER_UNIT, _MOST_UNITS), max(2, n_varying) * len(left), 2 * n_varying + 2)
     while len(left) < most and np.sum(left, axis=0).max() > _UNRESOLVED:
         unit, column = np.unravel_index(np.argmax(left), np.shape(left))
         members = codes == unit

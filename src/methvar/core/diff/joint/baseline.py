@@ -29,11 +29,14 @@ _TRACINGS = 2
 class Measured(NamedTuple):
     """What the units say of some features. Arrays are features x units, and lists hold the level and epsilon."""
 
+    summary: Summary
     curves: list[Curves]
     unit_of_curve: list[np.ndarray | None]
     """None if each unit has one curve."""
     bases: list[np.ndarray]
     """What the genome-wide parameters expect."""
+    sds: list[float]
+    """Of features around that."""
     estimates: list[np.ndarray]
     trend: np.ndarray
     """The logit overdispersion that each unit's trend gives at its level."""
@@ -80,6 +83,8 @@ class Baseline:
 
     x: np.ndarray
     """The study's scaled columns."""
+    model: Model
+    """With a column for each unit before those."""
     leverage: np.ndarray
     levels: np.ndarray
     """Each unit's genome-wide level."""
@@ -93,13 +98,15 @@ class Baseline:
     def learn(cls, study: Study, summary: Summary, design: Design, options: Options) -> "Baseline":
         """Learn from a summary of the units at a sample of features."""
         rough, priors, x = Rough.of(summary), options.priors, study.scaled()
+        if np.linalg.matrix_rank(x) == len(x):
+            x = x[:, -1:]  # the units' own departures, whose spread is learned, can say all that the columns do
         of_units, of_features = _two_way_levels(rough.hits, rough.misses, study.size)
         ridge = (priors.s_mu / priors.s_w_mu) ** 2 * np.eye(design.mean.shape[1])
         w_mu = np.linalg.solve(design.mean.T @ design.mean + ridge, design.mean.T @ of_features)
         s_mu = max(float(np.std(of_features - design.mean @ w_mu)), priors.s_mu)
         weighted, even = x * np.sqrt(study.size)[:, None], np.full(len(_LEVEL_SPREADS), 1 / len(_LEVEL_SPREADS))
         leverage = np.minimum(np.diag(weighted @ np.linalg.pinv(weighted, 1e-9)), 1 - 1e-9)
-        result = cls(x, leverage, of_units, w_mu, s_mu, even, None)
+        result = cls(x, Model.of(np.hstack([np.eye(len(x)), x])), leverage, of_units, w_mu, s_mu, even, None)
         result = replace(result, shares=learn_weights(result._levels(rough, design).evidence, even))
 
         levels = result._levels(rough, design)
@@ -109,11 +116,6 @@ class Baseline:
             trends = trends.improved(curves, levels.own, design, priors)
         return replace(result, trends=trends)
 
-    @property
-    def sd(self) -> tuple[float, float]:
-        """The standard deviations of the level and of epsilon between features."""
-        return self.s_mu, self.trends.s_gamma
-
     def measure(self, summary: Summary, design: Design) -> Measured:
         """Trace each unit's curves. The parameter that is integrated out lies around the feature's own regression."""
         rough, base = Rough.of(summary), self._base(design)
@@ -122,10 +124,9 @@ class Baseline:
         of_epsilon, surface = _epsilon_curves(summary, rough, levels, trend, slope)
         expected, epsilon, _ = self._fitted(EPSILON, of_epsilon, 0 * base, _UNIT_SD[EPSILON])
         of_level = surface.curves(LEVEL, [levels.own, epsilon], [levels.own, expected], _UNIT_SD)
+        by_parameter = [of_level, of_epsilon], [None, None], [base, 0 * base], [self.s_mu, self.trends.s_gamma]
         at_mean = self.trends.at(levels.own.mean(axis=1, keepdims=True), design)
-        return Measured(
-            [of_level, of_epsilon], [None, None], [base, 0 * base], [levels.own, epsilon], trend, slope, at_mean
-        )
+        return Measured(summary, *by_parameter, [levels.own, epsilon], trend, slope, at_mean)
 
     def _base(self, design: Design) -> np.ndarray:
         return (design.mean @ self.w_mu)[:, None] + self.levels
@@ -147,7 +148,7 @@ class Baseline:
         n_units, n_columns = self.x.shape
         between_features = self.trends.s_gamma if parameter == EPSILON else self.s_mu
         sd = np.repeat([spread, COEFFICIENT_SD[parameter], between_features], [n_units, n_columns - 1, 1])
-        coefficients, evidence = fit(curves, base, Model.of(np.hstack([np.eye(n_units), self.x])), sd)
+        coefficients, evidence = fit(curves, base, self.model, sd)
         expected = base + coefficients[:, n_units:] @ self.x.T
         return expected, expected + coefficients[:, :n_units], evidence
 

@@ -1,6 +1,6 @@
 """Step 3: from the units' curves of one parameter to the likelihood of a term's change."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -17,6 +17,9 @@ SPREADS = np.array([0.04, 0.12, 0.25, 0.4, 0.65, 1.1, 2.0])
 """The standard deviations between replicates that a feature may have."""
 _DONOR_SDS = 0.0, 0.25, 0.5, 1.0
 """By how much more a donor's cells may move together, where a term varies within donors."""
+_RARE_SPREAD = 0.01
+_REACH_STEP = 1.05
+"""The heights of curves are rounded to powers of this, so that features can share the sums of step 7."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,8 @@ class Columns:
     @classmethod
     def of(cls, study: Study, term: Term) -> "Columns":
         """Scale one column to change by one between the ends, and make those of a spline orthogonal and alike."""
-        others, share = (
-            study.scaled(np.setdiff1d(np.arange(study.x.shape[1]), term.columns)),
-            study.size / study.size.sum(),
-        )
+        others = study.scaled(np.setdiff1d(np.arange(study.x.shape[1]), term.columns))
+        share = study.size / study.size.sum()
         raw = np.vstack([study.x[:, term.columns], term.ends[:1]]) - term.ends[1]
         root = np.sqrt(share)[:, None]
         tested = raw[:-1] - others @ np.linalg.lstsq(root * others, root * raw[:-1])[0]
@@ -53,9 +54,22 @@ class Columns:
         means = (replicates.T * share) @ tested / (share @ replicates)[:, None]
         slopes = (replicates[:, :, None] * (tested[:, None] - means)).reshape(len(share), -1)
         # With this factor, a donor's two sides differ as two independent replicates would.
-        return cls(
-            others, raw, tested, replicates, np.sqrt(2) * slopes[:, np.abs(slopes).max(axis=0, initial=0) > 1e-6]
-        )
+        slopes = np.sqrt(2) * slopes[:, np.abs(slopes).max(axis=0, initial=0) > 1e-6]
+        return cls(others, raw, tested, replicates, slopes)
+
+    @property
+    def is_curve(self) -> bool:
+        """Whether the term has several columns."""
+        return self.tested.shape[1] > 1
+
+    def along(self, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values of each feature's shape at the two ends, or a curve's extremes, and at the units."""
+        values = shapes @ self.raw.T
+        if not self.is_curve:
+            return np.tile([1.0, 0.0], (len(shapes), 1)), values[:, :-1]
+        lowest = np.minimum(values.min(axis=1), 0)
+        reach = _REACH_STEP ** np.rint(np.log(np.maximum(values.max(axis=1), 0) - lowest) / np.log(_REACH_STEP))
+        return np.column_stack([lowest + reach, lowest]), values[:, :-1]
 
     def overall(self, coefficients: np.ndarray) -> tuple[float, float]:
         """Return the change between the ends and its error, given each tested column's coefficient and error."""
@@ -71,48 +85,45 @@ class Contrast:
     coefficient_sd: float
     intercept_sd: float
     donor_sd: float = 0.0
-    weights: np.ndarray | None = None
-    """The share of features that have each of `SPREADS`."""
+    spreads: np.ndarray = field(default_factory=lambda: np.ones(1))
+    weights: np.ndarray = field(default_factory=lambda: np.ones(1))
+    """The share of features that have each spread between replicates, the largest first."""
 
     def learned(self, curves: Curves, base: np.ndarray) -> "Contrast":
         """Learn how widely replicates scatter, from a sample of features."""
         if not self.columns.replicates.size:
-            return replace(self, weights=np.ones(1))
+            return self
 
         def given(donor_sd: float) -> tuple[float, Contrast]:
             candidate = replace(self, donor_sd=donor_sd)
             evidence = np.column_stack([candidate._fit(curves, base, spread)[1] for spread in SPREADS])
             relative = np.exp(evidence - evidence.max(axis=1, keepdims=True))
             weights = learn_weights(relative, np.full(len(SPREADS), 1 / len(SPREADS)))
-            return logsumexp(evidence, axis=1, b=weights).sum(), replace(candidate, weights=weights)
+            # A rare wide spread explains an odd donor. A rare narrow one explains nothing that the others do not.
+            order = np.argsort(-weights)
+            kept = order[(weights[order] > _RARE_SPREAD) | (order > order[0])]
+            candidate = replace(candidate, spreads=SPREADS[kept], weights=weights[kept])
+            return logsumexp(evidence, axis=1, b=weights).sum(), candidate
 
         return max(map(given, _DONOR_SDS if self.columns.slopes.size else [0.0]), key=lambda pair: pair[0])[1]
 
-    def shapes(self, curves: Curves, base: np.ndarray) -> np.ndarray:
-        """Return the combination of the tested columns along which each feature changes by one.
+    def likelihood(self, curves: Curves, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the likelihood of each feature's change at `LAGS`, with the spreads averaged out, and its shape.
 
-        That of a spline is the feature's own curve, turned to end no lower than it starts.
+        The shape combines the tested columns, with length one. That of a spline is the feature's own curve, turned to
+        end no lower than it starts.
         """
-        raw = self.columns.raw
-        if raw.shape[1] == 1:
-            return np.ones((len(base), 1))
-        shapes = self._fit(curves, base, np.sqrt(self.weights @ self._spreads**2))[0][:, -raw.shape[1] :] + 1e-9
-        along = np.column_stack([np.zeros(len(base)), shapes @ raw.T])
-        return shapes / np.copysign(np.ptp(along, axis=1), along[:, -1])[:, None]
-
-    def likelihood(self, curves: Curves, base: np.ndarray, shapes: np.ndarray) -> np.ndarray:
-        """Return the likelihood at `LAGS` of the change along `shapes`, with the spreads averaged out."""
-        tested, sds = self.columns.tested, np.array([self._sds(spread) for spread in self._spreads])
+        tested, shapes = self.columns.tested, np.ones((len(base), 1))
+        if self.columns.is_curve:
+            shapes = self._fit(curves, base, np.sqrt(self.weights @ self.spreads**2))[0][:, -tested.shape[1] :] + 1e-9
+            shapes /= np.copysign(np.linalg.norm(shapes, axis=1), shapes @ self.columns.raw[-1])[:, None]
+        sds = np.array([self._sds(spread) for spread in self.spreads])
         likelihood = walk(curves, base, self._walked, shapes @ tested.T, sds, self.weights) + 1e-100
-        if tested.shape[1] == 1:
-            return likelihood
-        before, after = likelihood[:, len(LAGS) // 2 + np.array([-1, 1])].T
-        slope = np.log(after / before) / (2 * STEP)
-        return likelihood * np.interp(np.abs(np.outer(slope, LAGS)), *_price_of_shape(tested.shape[1]))
-
-    @property
-    def _spreads(self) -> np.ndarray:
-        return SPREADS if self.columns.replicates.size else SPREADS[:1]
+        if self.columns.is_curve:
+            before, after = likelihood[:, len(LAGS) // 2 + np.array([-1, 1])].T
+            slope = np.log(after / before) / (2 * STEP)
+            likelihood *= np.interp(np.abs(np.outer(slope, LAGS)), *_price_of_shape(tested.shape[1]))
+        return likelihood, shapes
 
     @cached_property
     def _walked(self) -> Model:

@@ -19,7 +19,7 @@ _REACH = 4
 NODES = np.arange(-_REACH, _REACH + 1.0)
 _NODE_SPACING = 1.3
 """In posterior standard deviations, so that a curve reaches over five of them."""
-_STEPS_TO_MODE, _STEPS_PER_NODE = 4, 2
+_STEPS_TO_MODE = 4
 _LEAST_PRECISION = 0.5
 """As a share of the prior's. Few cells can give a likelihood that curves upwards."""
 
@@ -125,8 +125,7 @@ class Surface(NamedTuple):
             point = mode.copy()
             for node in _REACH + direction * np.arange(1, _REACH + 1):
                 advance(point, direction * spacing, found[node - direction, 3])
-                for _ in range(_STEPS_PER_NODE):
-                    found[node] = profile(point)
+                found[node] = profile(point)
 
         # The trapezoid rule with its end correction turns slopes into values, so no logarithm of a count is needed.
         slopes, bends, log_width = found[:, 0] * spacing, found[:, 1] * spacing**2, -0.5 * np.log(found[:, 2])

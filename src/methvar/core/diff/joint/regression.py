@@ -14,14 +14,15 @@ from methvar._compile import compiled
 from .curves import Curves, interpolate
 from .lattice import LAGS, STEP
 
-ROUNDING_SD = 0.04
-"""Blurs a likelihood that is narrower than a step of the lattice, so that it keeps its mean there."""
+_TIE = 0.04**-2
+"""The precision with which a coefficient is held at an anchor. The slack lets a narrow likelihood keep its mean."""
 _MOST_STEPS, _SETTLED_MOVE, _SETTLED_GAIN = 12, 0.2, 4.0
 """Newton's method stops after a step that moves no coefficient this far, and gains less log-likelihood than this."""
 _STRIDE = 8
 """Lattice points between refits near zero. The log-likelihood is close to a cubic over one logit, at any depth."""
-_NEGLIGIBLE, _OUTWEIGHED = 18.0, 7.0
-"""In log-likelihood: where a walk ends, below the peak; and where none starts, below narrower spreads at zero."""
+_NEGLIGIBLE, _OUTWEIGHED = 9.0, 5.0
+"""In log-likelihood: a walk ends so far below the peak, and none starts for a component so far below the others."""
+_UNDERFLOW = 200.0
 
 
 class Model(NamedTuple):
@@ -41,8 +42,8 @@ class Model(NamedTuple):
         stored = np.column_stack([matrix[:, :-1] != 0, np.ones(len(matrix), bool)])
         linked = np.triu(stored.T @ stored.astype(np.float32) > 0, 1)
         for row in linked:
-            later = np.flatnonzero(row)
-            linked[later[:1]] |= row & (np.arange(len(row)) > later[:1].sum())
+            if row[first := row.argmax()]:  # eliminating a column links all that it is linked to
+                linked[first, first + 1 :] |= row[first + 1 :]
 
         def by_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return np.r_[0, flags.sum(axis=1).cumsum()].astype(np.uint64), np.nonzero(flags)[1].astype(np.uint64)
@@ -57,8 +58,10 @@ def fit(curves: Curves, base: np.ndarray, model: Model, sd: np.ndarray) -> tuple
     coefficients, evidence = np.zeros((len(base), len(sd))), np.zeros(len(base))
     scratch, precision = _scratch(base.shape[1], len(sd)), sd**-2
     for feature in range(len(base)):
-        found = _mode(curves, feature, base[feature], model, precision, 0.0, coefficients[feature], scratch)
-        evidence[feature] = found[0] + found[1]
+        height, log_width = _mode(
+            (curves, feature, base[feature], model, precision, scratch), 0.0, coefficients[feature]
+        )
+        evidence[feature] = height + log_width
     return coefficients, evidence
 
 
@@ -69,64 +72,77 @@ def walk(
     """Return each feature's likelihood of its last coefficient at `LAGS`, up to a factor.
 
     `last` is that coefficient's column for each feature. The others' priors are a mixture, with a row of `sds` and
-    one of the `weights` for each component, from the narrowest. The likelihood is followed outwards from zero.
+    one of the `weights` for each component, the heaviest first.
     """
-    size, middle = sds.shape[1] + 1, len(LAGS) // 2
-    result, logs = np.zeros((len(base), len(LAGS))), np.zeros((len(weights), len(LAGS)))
-    reached, entries = np.zeros((len(weights), 2), np.int64), model.entries.copy()
+    size, result = sds.shape[1] + 1, np.zeros((len(base), len(LAGS)))
+    entries = model.entries.copy()
     model = Model(model.starts, model.columns, entries, model.pattern_starts, model.pattern, model.unit_of_curve)
-    precisions = np.hstack((sds, np.full((len(sds), 1), ROUNDING_SD))) ** -2
-    tie, log_weights = ROUNDING_SD**-2, np.log(weights)
-    work, (at_zero, ridge_at_zero, z, ridge) = _scratch(base.shape[1], size), np.zeros((4, size))
-    factor = work[0]
+    precisions, scratch = np.hstack((sds**-2, np.full((len(sds), 1), _TIE))), _scratch(base.shape[1], size)
+    at_zero, path, logs = np.zeros(size), np.zeros((3, size)), np.zeros((len(sds), len(LAGS)))
     for feature in range(len(base)):
         for unit in range(base.shape[1]):
             entries[model.starts[unit + 1] - np.uint64(1)] = last[feature, unit]
-        at_zero[:], best, best_at_zero = 0, -np.inf, -np.inf
-        for component in range(len(weights)):
-            precision, curve = precisions[component], logs[component]
-            height, width = _mode(curves, feature, base[feature], model, precision, 0.0, at_zero, work)
-            constant = width + log_weights[component]
-            start = height + constant, tie * at_zero[-1], tie - tie**2 / factor[-1, -1]
-            curve[middle] = start[0]
-            best, best_at_zero = max(best, curve[middle]), max(best_at_zero, curve[middle])
-            reached[component] = middle
-            if curve[middle] < best_at_zero - _OUTWEIGHED:
-                continue
-            _ridge(model, factor, tie, ridge_at_zero)
-            uphill = 1 if start[1] > 0 else -1
-            for direction in (uphill, -uphill):
-                (height, slope, bend), point = start, middle
-                _copy(at_zero, z)
-                _copy(ridge_at_zero, ridge)
-                while 0 < point < len(LAGS) - 1:
-                    stride = min(_STRIDE + abs(point - middle) // 3, middle - abs(point - middle))
-                    if 2 * STEP * bend < direction * slope < stride * STEP * bend:
-                        stride = int(direction * slope / bend / STEP + 0.5)  # refit at the peak
-                    span = direction * stride * STEP
-                    expected = height + span * (slope - 0.5 * bend * span), slope - bend * span, bend
-                    is_last = expected[0] < best - _NEGLIGIBLE and direction * expected[1] < 0
-                    if not is_last:
-                        for column in range(size):
-                            z[column] += span * ridge[column]
-                        anchor = LAGS[point] + span
-                        found = _mode(curves, feature, base[feature], model, precision, anchor, z, work)
-                        _ridge(model, factor, tie, ridge)
-                        expected = found[0] + constant, tie * (z[-1] - anchor), tie - tie**2 / factor[-1, -1]
-                    rise, first, final = expected[0] - height, slope * span, expected[1] * span
-                    for ahead in range(1, stride + 1):
-                        t, point = ahead / stride, point + direction
-                        cubic = t * (first + t * (3 * rise - 2 * first - final + t * (first + final - 2 * rise)))
-                        curve[point] = height + cubic
-                        best = max(best, curve[point])
-                    height, slope, bend = expected
-                    if is_last:
-                        break
-                reached[component, int(direction > 0)] = point
-        for component in range(len(weights)):
-            for point in range(reached[component, 0], reached[component, 1] + 1):
-                result[feature, point] += np.exp(max(logs[component, point] - best, -200.0))
+        at_zero[:], best, best_at_zero, walked = 0, -1e300, -1e300, 0
+        for component in range(len(sds)):
+            problem = curves, feature, base[feature], model, precisions[component], scratch
+            height, log_width = _mode(problem, 0.0, at_zero)
+            constant, (slope, bend) = log_width + np.log(weights[component]), _shape(scratch[0], 0.0, at_zero)
+            start, best_at_zero = (height + constant, slope, bend), max(best_at_zero, height + constant)
+            if start[0] > best_at_zero - _OUTWEIGHED or start[0] + slope**2 / (2 * bend + 1e-9) > best - _OUTWEIGHED:
+                best = _follow(problem, at_zero, start, constant, best, path, logs[walked])
+                walked += 1
+        for curve in logs[:walked]:
+            for point in range(len(LAGS)):
+                if curve[point] > best - _UNDERFLOW:
+                    result[feature, point] += np.exp(curve[point] - best)
     return result
+
+
+@numba.njit(fastmath=True, error_model="numpy")
+def _follow(
+    problem: tuple,
+    at_zero: np.ndarray,
+    start: tuple[float, float, float],
+    constant: float,
+    best: float,
+    path: np.ndarray,
+    curve: np.ndarray,
+) -> float:
+    """Write a log-likelihood to `curve`, outwards from its `start` at zero, until it is far below the `best` seen.
+
+    It is refitted every so often, and a cubic joins the refits. Return the new best.
+    """
+    model, factor, middle = problem[3], problem[5][0], len(LAGS) // 2
+    z, ridge, ridge_at_zero = path[0], path[1], path[2]
+    _ridge(model, factor, ridge_at_zero)
+    curve[:], best, uphill = -1e300, max(best, start[0]), 1 if start[1] > 0 else -1
+    curve[middle] = start[0]
+    for direction in (uphill, -uphill):
+        (height, slope, bend), point, has_ended = start, middle, False
+        for column in range(len(z)):
+            z[column], ridge[column] = at_zero[column], ridge_at_zero[column]
+        while 0 < point < len(LAGS) - 1 and not has_ended:
+            stride = min(_STRIDE + abs(point - middle) // 3, middle - abs(point - middle))
+            if 2 * STEP * bend < direction * slope < stride * STEP * bend:
+                stride = int(direction * slope / bend / STEP + 0.5)  # refit at the peak
+            span = direction * stride * STEP
+            next_height, next_slope = height + span * (slope - 0.5 * bend * span), slope - bend * span
+            has_ended = next_height < best - _NEGLIGIBLE and direction * next_slope < 0
+            if not has_ended:
+                for column in range(len(z)):
+                    z[column] += span * ridge[column]
+                next_height = _mode(problem, LAGS[point] + span, z)[0] + constant
+                next_slope, bend = _shape(factor, LAGS[point] + span, z)
+                _ridge(model, factor, ridge)
+            rise, first, final = next_height - height, slope * span, next_slope * span
+            for ahead in range(1, stride + 1):
+                t, point = ahead / stride, point + direction
+                curve[point] = height + t * (
+                    first + t * (3 * rise - 2 * first - final + t * (first + final - 2 * rise))
+                )
+                best = max(best, curve[point])
+            height, slope = next_height, next_slope
+    return best
 
 
 @numba.njit(inline="always")
@@ -135,16 +151,15 @@ def _scratch(n_units: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 @numba.njit(inline="always")
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for at in range(len(source)):
-        target[at] = source[at]
+def _shape(factor: np.ndarray, anchor: float, z: np.ndarray) -> tuple[float, float]:
+    """Return the slope and the negative curvature, in the `anchor`, of the height of the mode `z`."""
+    return _TIE * (z[-1] - anchor), _TIE - _TIE**2 / factor[-1, -1]
 
 
 @numba.njit(inline="always")
-def _ridge(model: Model, factor: np.ndarray, tie: float, out: np.ndarray) -> None:
-    """Find how the mode moves with the centre of the last coefficient's prior, whose precision is `tie`."""
-    for column in range(len(out)):
-        out[column] = tie if column == len(out) - 1 else 0.0
+def _ridge(model: Model, factor: np.ndarray, out: np.ndarray) -> None:
+    """Find how the mode moves with the anchor."""
+    out[:], out[-1] = 0, _TIE
     _substitute(model, factor, out)
 
 
@@ -158,22 +173,13 @@ def _substitute(model: Model, factor: np.ndarray, x: np.ndarray) -> None:
 
 
 @numba.njit(fastmath=True, error_model="numpy")
-def _mode(
-    curves: Curves,
-    feature: int,
-    base: np.ndarray,
-    model: Model,
-    precision: np.ndarray,
-    anchor: float,
-    z: np.ndarray,
-    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
-) -> tuple[float, float]:
+def _mode(problem: tuple, anchor: float, z: np.ndarray) -> tuple[float, float]:
     """Move the coefficients `z` to their mode, under priors around zero but for the last, which lies around `anchor`.
 
-    Return the log posterior there, and the log of its width over the prior's. `factor` keeps the eliminated Hessian.
+    Return the log posterior there, and the log of its width over the prior's. The scratch keeps the eliminated Hessian.
     """
-    starts, columns, entries, pattern_starts, pattern, unit_of_curve = model
-    (factor, move, units), one = scratch, np.uint64(1)
+    curves, feature, base, model, precision, (factor, move, units) = problem
+    (starts, columns, entries, pattern_starts, pattern, unit_of_curve), one = model, np.uint64(1)
     for step in range(_MOST_STEPS):
         height = 0.0
         for column in range(np.uint64(len(z))):

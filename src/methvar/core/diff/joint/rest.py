@@ -34,12 +34,12 @@ class Groups(NamedTuple):
         study = Study([], parts.size, np.zeros(0), np.hstack([indicators(parts.group), indicators(parts.batch)]), [])
         return cls(parts, Baseline.learn(study, summary, design, options), options.min_cells)
 
-    def measure(self, summary: Summary, design: Design) -> tuple[Measured, Summary]:
-        """Measure the parts, and return the summary of what counts: the groups with `min_cells` cells at a feature."""
+    def measure(self, summary: Summary, design: Design) -> Measured:
+        """Measure the parts. A group counts only at the features that it covers in `min_cells` cells."""
         same_group = (self.parts.group[:, None] == self.parts.group).astype(float)
         counts = summary.cells @ same_group >= self.min_cells
         summary = Summary(summary.nodes, summary.offsets, (summary.weights.T * counts.T).T, summary.cells * counts)
-        return self.baseline.measure(summary, design), summary
+        return self.baseline.measure(summary, design)
 
     def leaks(self, study: Study) -> bool:
         """Tell whether a change in one group can move the average of a study's reference by too little to count.
@@ -51,13 +51,20 @@ class Groups(NamedTuple):
         return bool(sizes[sizes > 0].min() < _LEAKY_SHARE * sizes.sum())
 
 
-def within_groups(study: Study, pooled: Measured, of_parts: Measured, cells: np.ndarray) -> Measured:
-    """Replace all that the `pooled` units say of variability by what their parts say, which have so many `cells`."""
-    unit_of_part = np.full(cells.shape[1], -1)
-    for unit, parts in enumerate(study.parts):
-        unit_of_part[parts] = unit
-    members, cells = (unit_of_part[:, None] == np.arange(len(study.parts))).astype(float), cells + 1e-9
-    by_part = of_parts.estimates[EPSILON], of_parts.trend, of_parts.slope, of_parts.trend_at_mean
-    epsilon, *trends = ((values * cells) @ members / (cells @ members) for values in by_part)
-    curves, estimates = [pooled.curves[LEVEL], of_parts.curves[EPSILON]], [pooled.estimates[LEVEL], epsilon]
-    return Measured(curves, [None, unit_of_part], pooled.bases, estimates, *trends)
+def within_groups(study: Study, pooled: Measured, of_parts: Measured) -> Measured:
+    """Replace all that the `pooled` units say of variability by what their parts say."""
+    cells = of_parts.summary.cells + 1e-9
+    members = study.members(cells.shape[1]).T
+
+    def by_unit(values: np.ndarray) -> np.ndarray:
+        return (values * cells) @ members / (cells @ members)
+
+    return pooled._replace(
+        curves=[pooled.curves[LEVEL], of_parts.curves[EPSILON]],
+        unit_of_curve=[None, np.where(members.any(axis=1), members.argmax(axis=1), -1)],
+        sds=[pooled.sds[LEVEL], of_parts.sds[EPSILON]],
+        estimates=[pooled.estimates[LEVEL], by_unit(of_parts.estimates[EPSILON])],
+        trend=by_unit(of_parts.trend),
+        slope=by_unit(of_parts.slope),
+        trend_at_mean=by_unit(of_parts.trend_at_mean),
+    )

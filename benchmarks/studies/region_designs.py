@@ -41,13 +41,13 @@ def simulated(design, n_true, seed, folder):
         yield {"method": method} | recovery(mv.tl.variable_regions(store, rng=seed, **options), planted.truth)
 
 
-def real(data, n_runs, folder):
+def real(data, folder):
     """Scan with covariates that are drawn at random, and with every split of the six plates in two."""
     store, cells = import_table(data, folder)
     plate, rng = cells["plate"].dropna(), np.random.default_rng(0)
     codes = pd.Series(pd.factorize(plate, sort=True)[0], plate.index)
-    of_cells = [pd.Series(rng.normal(size=len(plate)), plate.index) for _ in range(n_runs)]
-    of_plates = [codes.map(pd.Series(rng.normal(size=6))) for _ in range(n_runs)]
+    of_cells = [pd.Series(rng.normal(size=len(plate)), plate.index) for _ in range(100)]
+    of_plates = [codes.map(pd.Series(rng.normal(size=6))) for _ in range(300)]
     halves = [codes.isin([0, *others]) for others in combinations(range(1, 6), 2)]
     draws = {"cells": ("covariate", of_cells), "plates": ("covariate", of_plates), "3 v 3 plates": ("groupby", halves)}
     for design, (option, runs) in draws.items():
@@ -67,5 +67,5 @@ def main(out: Path, quick: bool = False):
                     rows += [{"design": design, "planted": n_true, "seed": seed} | row for row in results]
     if not quick and (data := os.environ.get("METHVAR_TEST_DATA")):
         with tempfile.TemporaryDirectory() as folder:
-            rows += real(Path(data) / "snmcat_cortex_luo2022", 100, Path(folder))
+            rows += real(Path(data) / "snmcat_cortex_luo2022", Path(folder))
     pd.DataFrame(rows).to_csv(out / "region_designs.tsv", sep="\t", index=False, float_format="%.4g")

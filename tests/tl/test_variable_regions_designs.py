@@ -64,9 +64,9 @@ def test_regions_where_donors_differ_are_not_called(option, values, donors, reca
 
 def test_small_samples_against_large_give_no_calls(tmp_path):
     """Relabelling donors alone would miss that a few cells stray further than many."""
-    donors = np.repeat(np.arange(6), [3, 3, 3, 57, 57, 57])
+    donors = np.repeat(np.arange(12), [1] * 6 + [29] * 6)
     store = stored(plant(n_cells=180, n_regions=0, length=2_000_000, coverage=0.2, rng=3), tmp_path)
-    assert mv.tl.variable_regions(store, groupby=donors // 3, replicate_key=donors).empty
+    assert mv.tl.variable_regions(store, groupby=donors // 6, replicate_key=donors).empty
 
 
 def test_a_covariate_of_level_or_depth_gives_no_calls(tmp_path):

@@ -45,11 +45,15 @@ def measure(setting, simulation, seeds, methods=METHODS, **options):
         for method in methods:
             donors = "donor" if method == "joint" and "donor" in adata.obs else None
             mv.tl.diff(adata, "group", reference="A", method=method, replicate_key=donors, **options)
-            for test, rows in mv.get.diff(adata).query("tested").groupby("test"):
-                truth = adata.var.loc[rows["feature"], f"true_{test}_effect"].abs().to_numpy()
-                changed, called = truth > adata.uns["diff"]["params"][f"{test}_tolerance"], rows["significant"]
-                counts = {"changed": changed.sum(), "calls": called.sum(), "false": (called & ~changed).sum()}
-                yield about | {"method": method, "test": test} | counts
+            yield from (about | {"method": method} | row for row in calls(adata))
+
+
+def calls(adata):
+    """Yield each test's changed features, calls and false calls, for a simulation with one comparison."""
+    for test, rows in mv.get.diff(adata).query("tested").groupby("test"):
+        truth = adata.var.loc[rows["feature"], f"true_{test}_effect"].abs().to_numpy()
+        changed, called = truth > adata.uns["diff"]["params"][f"{test}_tolerance"], rows["significant"]
+        yield {"test": test, "changed": changed.sum(), "calls": called.sum(), "false": (called & ~changed).sum()}
 
 
 def against_rest(setting, simulation, seeds):
@@ -68,14 +72,21 @@ def against_rest(setting, simulation, seeds):
             yield {"setting": setting, "cells": cells, "method": "joint", "test": test} | counts
 
 
-def cortex(seeds):
-    """Yield the calls between two subtypes of real neurons, and between random, or deep and shallow, halves of one."""
+def cortex_cells():
+    """Read real mouse neurons, if they are at hand."""
     folder = Path(os.environ.get("METHVAR_TEST_DATA", ""), "snmc_cortex_luo2017")
     if not folder.exists():
-        return
+        return None
     adata = mv.io.read_table(folder / "region_counts.tsv.gz", feature="region", cell="cell", mc="met", cov="total")
     adata.obs["subtype"] = pd.read_csv(folder / "cells.tsv", sep="\t", index_col=0)["subtype"]
     mv.pp.filter(adata)
+    return adata
+
+
+def cortex(seeds):
+    """Yield the calls between two subtypes of real neurons, and between random, or deep and shallow, halves of one."""
+    if (adata := cortex_cells()) is None:
+        return
     pair, one = (adata[adata.obs["subtype"].isin(names)].copy() for names in (["mPv", "mSst-1"], ["mDL-2"]))
     depth = np.ravel(one.layers["cov"].sum(axis=1))
     runs = {
@@ -153,12 +164,17 @@ def draw(table, path):
     figure.savefig(path, dpi=90)
 
 
-def main(out, quick=False):
-    keys = ["setting", "cells", "s_gamma", "odds_ratio", "method", "test"]
-    runs = pd.DataFrame(rows(quick)).groupby(keys, sort=False, dropna=False)
+def summarised(rows, keys):
+    """Pool the runs of each setting."""
+    runs = pd.DataFrame(rows).groupby(keys, sort=False, dropna=False)
     table = runs[["changed", "calls", "false"]].mean().assign(most_false=runs["false"].max(), runs=runs.size())
+    table["runs_with_false"] = runs["false"].agg(np.count_nonzero)
     table["false_share"] = table["false"] / table["calls"]
     table["power"] = (table["calls"] - table["false"]) / table["changed"]
-    table = table.reset_index()
+    return table.reset_index()
+
+
+def main(out, quick=False):
+    table = summarised(rows(quick), ["setting", "cells", "s_gamma", "odds_ratio", "method", "test"])
     table.to_csv(out / "differential.tsv", sep="\t", index=False, float_format="%.4g")
     draw(table, out / "differential.png")

@@ -15,7 +15,7 @@ from methvar.core.counts.tiles import Counts, Tile
 from .plan import Parts, Unit, spread_sample
 
 SUMMARY_BYTES = 2**30
-"""A larger summary is made a block of features at a time."""
+"""A larger summary is made a block of features at a time, in blocks of a quarter of this."""
 _BYTES_PER_NODE = 3 * 8
 _NARROWEST_BLOCK = 256
 _PILOT_FEATURES = 2**14
@@ -58,7 +58,7 @@ class Summaries:
 
     @cached_property
     def width(self) -> int:
-        """How many features to summarise at once."""
+        """How many features the whole summary may have."""
         nodes = LADDER[2].size if self.offsets is None else LADDER[3].size * offset_nodes(*self.offsets.span).size
         return max(SUMMARY_BYTES // (_BYTES_PER_NODE * nodes * len(self.parts.size)), _NARROWEST_BLOCK)
 
@@ -71,8 +71,9 @@ class Summaries:
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Summary]]:
         """Yield positions in `columns` and their summary, until all are done."""
-        for first in range(0, len(self.columns), self.width):
-            positions = np.arange(first, min(first + self.width, len(self.columns)))
+        width = self.width if self.whole else max(self.width // 4, _NARROWEST_BLOCK)
+        for first in range(0, len(self.columns), width):
+            positions = np.arange(first, min(first + width, len(self.columns)))
             yield positions, (self.whole or self._summarise(self.columns[positions]))[0]
 
     def pooled(self, members: list[np.ndarray]) -> list[Summary]:

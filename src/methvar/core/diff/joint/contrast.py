@@ -35,7 +35,7 @@ class Columns:
     replicates: np.ndarray
     """Flags donors or, without them, units. It has no columns if the regression leaves no scatter to see."""
     slopes: np.ndarray
-    """Each donor's part of each tested column, less its mean, if that varies."""
+    """Each donor's part of each tested column, less its mean, if the term varies within donors."""
 
     @classmethod
     def of(cls, study: Study, term: Term) -> "Columns":
@@ -51,10 +51,14 @@ class Columns:
         replicates = indicators(study.donor if study.donor[0] >= 0 else np.arange(len(share)))
         if np.linalg.matrix_rank(np.hstack([others, tested])) == len(share):
             replicates = replicates[:, :0]
-        means = (replicates.T * share) @ tested / (share @ replicates)[:, None]
-        slopes = (replicates[:, :, None] * (tested[:, None] - means)).reshape(len(share), -1)
+
+        def within(values: np.ndarray) -> np.ndarray:
+            means = (replicates.T * share) @ values / (share @ replicates)[:, None]
+            return (replicates[:, :, None] * (values[:, None] - means)).reshape(len(share), -1)
+
         # With this factor, a donor's two sides differ as two independent replicates would.
-        slopes = np.sqrt(2) * slopes[:, np.abs(slopes).max(axis=0, initial=0) > 1e-6]
+        slopes = np.sqrt(2) * within(tested) * (np.abs(within(raw[:-1])) > 1e-6).any()
+        slopes = slopes[:, (np.abs(slopes) > 1e-6).any(axis=0)]
         return cls(others, raw, tested, replicates, slopes)
 
     @property
@@ -89,8 +93,8 @@ class Contrast:
     weights: np.ndarray = field(default_factory=lambda: np.ones(1))
     """The share of features that have each spread between replicates, the largest first."""
 
-    def learned(self, curves: Curves, base: np.ndarray) -> "Contrast":
-        """Learn how widely replicates scatter, from a sample of features."""
+    def learned(self, curves: Curves, base: np.ndarray, imagined: float) -> "Contrast":
+        """Learn how widely replicates scatter, from a sample of features and so many `imagined` with each spread."""
         if not self.columns.replicates.size:
             return self
 
@@ -98,7 +102,7 @@ class Contrast:
             candidate = replace(self, donor_sd=donor_sd)
             evidence = np.column_stack([candidate._fit(curves, base, spread)[1] for spread in SPREADS])
             relative = np.exp(evidence - evidence.max(axis=1, keepdims=True))
-            weights = learn_weights(relative, np.full(len(SPREADS), 1 / len(SPREADS)))
+            weights = learn_weights(relative, np.full(len(SPREADS), imagined))
             # A rare wide spread explains an odd donor. A rare narrow one explains nothing that the others do not.
             order = np.argsort(-weights)
             kept = order[(weights[order] > _RARE_SPREAD) | (order > order[0])]

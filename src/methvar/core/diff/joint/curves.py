@@ -19,7 +19,9 @@ _REACH = 4
 NODES = np.arange(-_REACH, _REACH + 1.0)
 _NODE_SPACING = 1.3
 """In posterior standard deviations, so that a curve reaches over five of them."""
-_STEPS_TO_MODE = 4
+_MOST_STEPS = 12
+_MOST_CORRELATION = 0.85
+"""Between the two parameters. Far from a narrow mode the surface is a saddle, on which steps would overshoot."""
 _LEAST_PRECISION = 0.5
 """As a share of the prior's. Few cells can give a likelihood that curves upwards."""
 
@@ -106,19 +108,26 @@ class Surface(NamedTuple):
             precision = np.maximum(found[2 + other] + sd[other] ** -2, _LEAST_PRECISION * sd[other] ** -2)
             move = np.clip((found[other] - (point[other] - centre[other]) / sd[other] ** 2) / precision, -1, 1)
             point[other] += move
-            drift = -found[4] / precision
-            return found[parameter] - found[4] * move, found[2 + parameter] + found[4] * drift, precision, drift
+            largest = _MOST_CORRELATION * np.sqrt(
+                precision * (np.maximum(found[2 + parameter], 0) + sd[parameter] ** -2)
+            )
+            mixed = np.clip(found[4], -largest, largest)
+            drift = -mixed / precision
+            return found[parameter] - mixed * move, found[2 + parameter] + mixed * drift, precision, drift
 
         def advance(point: np.ndarray, move: np.ndarray, drift: np.ndarray) -> None:
             point[parameter] += move
             point[other] += np.clip(drift * move, -1, 1)
 
         mode = np.reshape(start, (2, -1))
-        for _ in range(_STEPS_TO_MODE):
+        for step in range(_MOST_STEPS):
             slope, bend, _, drift = profile(mode)
             precision = np.maximum(bend, 0) + sd[parameter] ** -2
             pull = (centre[parameter] - mode[parameter]) / sd[parameter] ** 2
-            advance(mode, np.clip((slope + pull) / precision, -1, 1), drift)
+            move = (slope + pull) / precision
+            advance(mode, move / np.maximum(np.abs(move) * (1 + step / 2), 1), drift)
+            if step and np.max(move**2 * precision) < 1:
+                break
         spacing, found = _NODE_SPACING / np.sqrt(precision), np.zeros((len(NODES), 4, mode.shape[1]))
         found[_REACH] = profile(mode)
         for direction in (-1, 1):

@@ -117,3 +117,8 @@ def test_real_change_along_pseudotime(data_dir, tmp_path):
     rng = np.random.default_rng(0)
     shuffled = [pd.Series(rng.permutation(time), time.index) for _ in range(20)]
     assert sum(len(mv.tl.variable_regions(store, covariate=values)) > 0 for values in shuffled) <= 1
+
+
+def test_groups_that_are_cut_by_level_give_no_calls(tmp_path):
+    planted = plant(n_cells=1500, n_regions=0, length=500_000, level_sd=1, rng=1)
+    assert mv.tl.variable_regions(stored(planted, tmp_path), groupby=planted.level > np.median(planted.level)).empty

@@ -10,7 +10,9 @@ from .donors import Samples, centred, pool_samples, quantile_bins
 
 # Prior standard deviations. A window's rate has coefficients on the cells' global level (around the slope expected at
 # its mean) and on the level's square and cube. Those are of this size for a logistic curve near 0 or 1.
-_LEVEL_SD = np.array([0.5, 2, 4])
+_LEVEL_SD = np.array([0.5, 1, 2])
+# Groups or a covariate that follow the level would, beside a straight line, stand in for that curve.
+_CURVED = len(_LEVEL_SD)
 # A group's rate around the window's mean.
 _GROUP_SD = 0.25
 # The straight and the bent part of a trend, each of unit variance over cells.
@@ -46,7 +48,7 @@ def group_design(
     if donors is not None:
         samples = pool_samples(donors, groups, tested, rng)
         tested = centred(tested, samples.block[samples.of_cell])
-    return axes_design([tested], level)._replace(unit=_GROUP_SD, samples=samples)
+    return axes_design([tested], level, _CURVED)._replace(unit=_GROUP_SD, samples=samples)
 
 
 def trend_design(
@@ -60,7 +62,6 @@ def trend_design(
     if donors is not None:
         samples = pool_samples(donors, quantile_bins(donors, covariate), tested, rng)
         tested = centred(tested, samples.block[samples.of_cell])
-    # A covariate that follows the level would otherwise stand in for the curve in which rates do.
-    design = axes_design([tested], level, degree=len(_LEVEL_SD))
+    design = axes_design([tested], level, _CURVED)
     line = tested[0]
     return design._replace(unit=line @ line / (line @ covariate), samples=samples)

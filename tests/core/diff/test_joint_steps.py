@@ -34,7 +34,9 @@ def study_of(tested, *others, donor=-1, size=50):
 
 
 def contrast_of(study, spreads=(1.0,), weights=(1.0,), donor_sd=0.0, sd=WIDE):
-    return Contrast(Columns.of(study, study.terms[0]), None, sd, sd, donor_sd, np.array(spreads), np.array(weights))
+    return Contrast(
+        Columns.of(study, study.terms[0]), None, sd, sd, (1, donor_sd), np.array(spreads), np.array(weights)
+    )
 
 
 def gaussian_curves(centre, sd):
@@ -76,7 +78,7 @@ def test_the_baseline_finds_units_levels_and_the_trend_within_them(n_cells):
     summary = summarise(Counts(rng.binomial(cov, rng.beta(mu * size, (1 - mu) * size)), cov), groups=unit)
     options = Options(Design.of(1000), Basis(), Priors(), np.zeros(3), 0.05, 3)
     baseline = Baseline.learn(study_of(np.arange(12) >= 6, size=n_cells), summary, options.design, options)
-    np.testing.assert_allclose(baseline.levels, levels, atol=0.08)
+    np.testing.assert_allclose(baseline.model.of_units, levels, atol=0.08)
     trends = baseline.trends.at(np.linspace(-1, 1, 1000)[:, None], options.design)
     np.testing.assert_allclose(trends.reshape(-1, 2, 6).mean(axis=(0, 2)), [-2.5, -2], atol=0.15)
 
@@ -213,7 +215,9 @@ def test_unchanged_features_and_the_prior_are_recovered_if_many_change_one_way(s
     rng = np.random.default_rng(0)
     observed = 1.5 * (np.arange(3000) < 3000 * share) + rng.normal(0, error, 3000)
     assert locate(bump(LAGS - observed[:, None] + 0.53, error))[0] == pytest.approx(-0.53, abs=0.05)
-    assert learn_prior(bump(LAGS - observed[:, None], error))[LAGS > 0.75].sum() == pytest.approx(share / 1.1, abs=0.02)
+    assert learn_prior(bump(LAGS - observed[:, None], error))[0][LAGS > 0.75].sum() == pytest.approx(
+        share / 1.1, abs=0.02
+    )
 
 
 def test_a_feature_without_evidence_is_not_called_even_if_nearly_all_differ():

@@ -41,7 +41,7 @@ def plan(side: np.ndarray, donor: np.ndarray, batch: np.ndarray, sizes: np.ndarr
     keys = np.column_stack([side, batch, donor])
     usable = (side >= 0) & np.isin(batch, np.intersect1d(batch[side == 0], batch[side == 1]))
     members = (np.flatnonzero((keys == key).all(axis=1)) for key in np.unique(keys[usable], axis=0))
-    return [Unit(*keys[parts[0]].tolist(), int(sizes[parts].sum()), parts) for parts in members]
+    return [Unit(side[own[0]], batch[own[0]], donor[own[0]], sizes[own].sum(), own) for own in members]
 
 
 def side_parts(units: list[Unit], side: int) -> np.ndarray:

@@ -15,8 +15,8 @@ from .regression import Model, fit, walk
 
 SPREADS = np.array([0.04, 0.12, 0.25, 0.4, 0.65, 1.1, 2.0])
 """The standard deviations between replicates that a feature may have."""
-_DONOR_SDS = 0.0, 0.25, 0.5, 1.0
-"""By how much more a donor's cells may move together, where a term varies within donors."""
+_DONOR_LEVELS = (1.0, 0.0), (1.0, 0.4), (0.0, 0.1), (0.0, 0.35), (0.0, 1.0)
+"""Where donors have their own slopes, their levels may follow the slopes' spread, a fixed one, or both."""
 _RARE_SPREAD = 0.01
 _REACH_STEP = 1.05
 """The heights of curves are rounded to powers of this, so that features can share the sums of step 7."""
@@ -88,7 +88,8 @@ class Contrast:
     unit_of_curve: np.ndarray | None
     coefficient_sd: float
     intercept_sd: float
-    donor_sd: float = 0.0
+    donor_level: tuple[float, float] = _DONOR_LEVELS[0]
+    """A replicate's level has the variance of this multiple of the spread, plus that of this standard deviation."""
     spreads: np.ndarray = field(default_factory=lambda: np.ones(1))
     weights: np.ndarray = field(default_factory=lambda: np.ones(1))
     """The share of features that have each spread between replicates, the largest first."""
@@ -98,8 +99,8 @@ class Contrast:
         if not self.columns.replicates.size:
             return self
 
-        def given(donor_sd: float) -> tuple[float, Contrast]:
-            candidate = replace(self, donor_sd=donor_sd)
+        def given(donor_level: tuple[float, float]) -> tuple[float, Contrast]:
+            candidate = replace(self, donor_level=donor_level)
             evidence = np.column_stack([candidate._fit(curves, base, spread)[1] for spread in SPREADS])
             relative = np.exp(evidence - evidence.max(axis=1, keepdims=True))
             weights = learn_weights(relative, np.full(len(SPREADS), imagined))
@@ -109,7 +110,7 @@ class Contrast:
             candidate = replace(candidate, spreads=SPREADS[kept], weights=weights[kept])
             return logsumexp(evidence, axis=1, b=weights).sum(), candidate
 
-        return max(map(given, _DONOR_SDS if self.columns.slopes.size else [0.0]), key=lambda pair: pair[0])[1]
+        return max(map(given, _DONOR_LEVELS[: None if self.columns.slopes.size else 1]), key=lambda pair: pair[0])[1]
 
     def likelihood(self, curves: Curves, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the likelihood of each feature's change at `LAGS`, with the spreads averaged out, and its shape.
@@ -138,9 +139,9 @@ class Contrast:
         return Model.of(np.hstack([columns.slopes, columns.replicates, columns.others, tested]), self.unit_of_curve)
 
     def _sds(self, spread: float) -> np.ndarray:
-        columns = self.columns
+        columns, (multiple, fixed) = self.columns, self.donor_level
         counts = columns.slopes.shape[1], columns.replicates.shape[1], columns.others.shape[1] - 1, 1
-        return np.repeat([spread, np.hypot(spread, self.donor_sd), self.coefficient_sd, self.intercept_sd], counts)
+        return np.repeat([spread, np.hypot(multiple * spread, fixed), self.coefficient_sd, self.intercept_sd], counts)
 
     def _fit(self, curves: Curves, base: np.ndarray, spread: float) -> tuple[np.ndarray, np.ndarray]:
         tested = self.columns.tested

@@ -14,8 +14,8 @@ _SIZES = np.concatenate([_SPACING * np.arange(1, 11), 10 * _SPACING * _GROWTH **
 _CENTRES = np.concatenate([-_SIZES, _SIZES])
 _CHANGES = bump(LAGS - _CENTRES[:, None], np.maximum(np.abs(_CENTRES) / 10, _SPACING)[:, None])
 """Normal components, evenly spaced up to 1.5, and then ever wider and further apart."""
-_WIDER_SPIKES = bump(LAGS, np.array([[0.1], [0.15], [0.2]]))
-"""From one step of the lattice to half the default tolerance of epsilon."""
+_SPIKE_WIDTHS = 0.0, 0.1, 0.15, 0.2
+"""Up to half the default tolerance of epsilon."""
 _IMAGINED_UNCHANGED = 0.1
 """Per real feature. They offset the optimism of testing the very features that the prior was learned from."""
 _EM_STEPS, _LOCATING_STEPS = 200, 40
@@ -29,27 +29,23 @@ def learn_weights(likelihood: np.ndarray, pseudo_counts: np.ndarray) -> np.ndarr
     return mixture_weights(scaled.astype(np.float32), pseudo_counts, steps=_EM_STEPS)
 
 
-def learn_prior(likelihood: np.ndarray, *, leaky: bool = False) -> np.ndarray:
-    """Learn the distribution of departures over `LAGS` from their likelihoods.
+def learn_prior(likelihood: np.ndarray, *, leaky: bool = False) -> tuple[np.ndarray, float]:
+    """Learn the distribution of departures over `LAGS` from their likelihoods. Also return the width of its spike.
 
-    With `leaky`, unchanged features may differ a little, so the spike's width is learned too.
+    That is zero unless `leaky` says that unchanged features may differ a little.
     """
     # One imagined feature, spread over all changes, lets a lone strong difference be called.
     pseudo_counts = np.r_[1 + _IMAGINED_UNCHANGED * len(likelihood), bump(_CENTRES, WIDEST_SD)]
-    if_changed = likelihood @ _CHANGES.T
-
-    def fit(spike: np.ndarray) -> tuple[float, np.ndarray]:
+    if_changed, best = likelihood @ _CHANGES.T, -np.inf
+    for width in _SPIKE_WIDTHS if leaky else _SPIKE_WIDTHS[:1]:
+        spike = bump(LAGS, width) if width else SPIKE
         by_component = np.column_stack([likelihood @ spike, if_changed])
         weights = learn_weights(by_component, pseudo_counts)
         log_posterior = np.log(by_component @ weights).sum() + pseudo_counts[0] * np.log(weights[0])
-        return log_posterior, weights[0] * spike + weights[1:] @ _CHANGES
-
-    best, prior = fit(SPIKE)
-    for log_posterior, wider in map(fit, _WIDER_SPIKES if leaky else ()):
         if log_posterior <= best:
             break
-        best, prior = log_posterior, wider
-    return prior
+        best, found = log_posterior, (weights[0] * spike + weights[1:] @ _CHANGES, width)
+    return found
 
 
 def locate(likelihood: np.ndarray) -> tuple[float, float]:

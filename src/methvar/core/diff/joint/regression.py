@@ -195,11 +195,11 @@ def _mode(problem: tuple, anchor: float, z: np.ndarray) -> tuple[float, float]:
             units[unit, 0], units[unit, 1], units[unit, 2] = fitted, 0, 0
         for curve in range(np.uint64(len(unit_of_curve))):
             if unit_of_curve[curve] >= 0:
-                unit = np.uint64(unit_of_curve[curve])
-                value, slope, bend = interpolate(curves, feature, curve, units[unit, 0])
+                owner = np.uint64(unit_of_curve[curve])
+                value, slope, bend = interpolate(curves, feature, curve, units[owner, 0])
                 height += value
-                units[unit, 1] += slope
-                units[unit, 2] += bend
+                units[owner, 1] += slope
+                units[owner, 2] += bend
         for unit in range(np.uint64(len(base))):
             units[unit, 2] = max(units[unit, 2], 0)  # few cells can give a curve that bends upwards
             for at in range(starts[unit], starts[unit + one]):

@@ -77,27 +77,27 @@ def _learn(source: Summaries, studies: list[Study], options: Options) -> tuple[G
     """Return the groups' baseline if a unit holds several groups, and each study's global parameters."""
     positions, summary, totals = source.pilot(options.design.classes)
     parts, design, groups = source.parts, options.design.take(positions), None
-    covered, net_of_levels = totals[:, 1] > 0, source.offsets is not None
-    rates, part_of_rate = totals[covered, 0] / totals[covered, 1], parts.of_cell[covered]
+    seen, net_of_levels = totals[:, 1] > 0, source.offsets is not None
+    rates, part_of_rate = totals[seen, 0] / totals[seen, 1], parts.of_cell[seen]
 
-    def sample(usable: np.ndarray, n_curves: int) -> tuple[Summary, Design]:
-        size, features = np.clip(_SAMPLE_CURVES // n_curves, *_SAMPLE_FEATURES), np.flatnonzero(usable)
+    def sample(covered: np.ndarray, n_curves: int) -> tuple[Summary, Design]:
+        size, features = np.clip(_SAMPLE_CURVES // n_curves, *_SAMPLE_FEATURES), np.flatnonzero(covered.any(axis=0))
         features = features[spread_sample(design.classes[features], size)]
         return summary.take(features), design.take(features)
 
     if any(len(members) > 1 for study in studies for members in study.parts):
-        groups = Groups.learn(parts, *sample(summary.cells.any(axis=1), len(parts.size)), options)
+        groups = Groups.learn(parts, *sample(summary.cells.T, len(parts.size)), options)
 
     def learn(study: Study) -> _Learned | None:
         testable = np.array([study.well_covered(term, summary, options.min_cells) for term in study.terms])
         if not testable.any():
             return None
-        of_parts, features = sample(testable.any(axis=0), len(parts.size if groups else study.size))
+        of_parts, features = sample(testable, len(parts.size if groups else study.size))
         baseline = Baseline.learn(study, study.summary(of_parts), features, options)
         measured = _measure(study, baseline, of_parts, features, groups.measure(of_parts, features) if groups else None)
         by_unit = [rates[np.isin(part_of_rate, members)] for members in study.parts]
         flags = {"net_of_levels": net_of_levels, "leaky": groups is not None and groups.leaks(study)}
-        wanted = np.flatnonzero(testable.any(axis=1))
+        wanted = np.flatnonzero(testable.any(axis=1)).tolist()
         return _Learned(
             baseline, {at: Joint.learn(study, study.terms[at], measured, by_unit, **flags) for at in wanted}
         )

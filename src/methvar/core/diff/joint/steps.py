@@ -7,12 +7,13 @@ import numpy as np
 from methvar._parallel import ordered_map
 from methvar.core.diff.study import Study, Term
 
-from .baseline import COEFFICIENT_SD, Measured
+from .baseline import Measured
 from .contrast import Columns, Contrast
 from .curves import EPSILON, LEVEL, PARAMETERS
 from .evidence import chance_of_odd_cells, limited
 from .genome_wide import Estimate, GenomeWide, sampling_noise, shift_posterior
 from .lattice import BROAD, LAGS, SPIKE, STEP, bump
+from .levels import COEFFICIENT_SD
 from .prior import learn_prior, locate
 from .probability import posterior_mean, probability_within
 
@@ -23,6 +24,8 @@ _IMAGINED_PER_SPREAD = 2.0, 0.15
 """Genetic variants set a few features' levels far apart, which passes for an effect if the donors happen to line up."""
 _GAP_STEP, _LARGEST_GAP = STEP / 5, 8
 """Gaps between the trends are rounded, so that features can share the posterior of their shift."""
+_LEAK_MARGIN = 1.5
+"""A change must exceed the tolerance by so many widths of the spike, as leaks just short of it look much like it."""
 _CLEAR_SHIFT = 0.01
 """The most that the chance of no shift may be, for a genome-wide curve to count."""
 
@@ -37,7 +40,8 @@ class Joint:
     genome_wide: GenomeWide
     places: list[np.ndarray]
     """For each tested column, where the unchanged features lie, as seen from the baseline."""
-    priors: list[np.ndarray]
+    priors: list[tuple[np.ndarray, float]]
+    """Each with the width of its spike."""
     mean_shift: np.ndarray
     """Its posterior over `LAGS`. It is zero if cells' global levels have been taken out."""
     epsilon_shift: Estimate
@@ -81,7 +85,7 @@ class Joint:
         epsilon_shift = max(of_trend, key=lambda one: one.error)._replace(value=found[EPSILON][0])
         result = cls(term, columns, contrasts, genome_wide, places, [], posteriors, epsilon_shift, shifts)
 
-        def prior(at: int) -> np.ndarray:
+        def prior(at: int) -> tuple[np.ndarray, float]:
             likelihood, _, chance = result._evidence(measured, at)
             return learn_prior(limited(likelihood, chance), leaky=leaky and at == EPSILON)
 
@@ -99,8 +103,10 @@ class Joint:
         found = []
         for (at, shift, of_units), tolerance in zip(tests, tolerances, strict=True):
             ends, along = self.columns.along(shapes[at])
-            reach = ends[:, 0] - ends[:, 1]
-            doubt = probability_within(likelihoods[at], self.priors[at], tolerance / reach, shift, chances[at])
+            reach, (prior, leak) = ends[:, 0] - ends[:, 1], self.priors[at]
+            doubt = probability_within(
+                likelihoods[at], prior, tolerance / reach + _LEAK_MARGIN * leak, shift, chances[at]
+            )
             effect = (posterior_mean(likelihoods[at], _WEAK_PRIORS[at]) + shift @ LAGS) * reach / self.term.span
             typical, position = (np.average(values, 1, cells)[:, None] for values in (of_units, along))
             estimate = typical + self.genome_wide.change(of_units, shapes[at])[:, None] * (ends - position)
@@ -111,7 +117,7 @@ class Joint:
         """Return for each feature the posterior of what the trends add to its change in epsilon."""
         # The trend's slope would magnify noise in the levels, so their change is shrunk.
         noise = self.genome_wide.change(measured.estimates[LEVEL] - self._base(measured, LEVEL), shapes[LEVEL])
-        noise -= posterior_mean(of_level, self.priors[LEVEL])
+        noise -= posterior_mean(of_level, self.priors[LEVEL][0])
         trend = measured.trend - measured.slope * (noise[:, None] * shapes[LEVEL] @ self.columns.tested.T)
         gap = np.clip(self.genome_wide.change(trend, shapes[EPSILON]), -_LARGEST_GAP, _LARGEST_GAP)
         gaps, of_feature = np.unique(np.rint(gap / _GAP_STEP), return_inverse=True)

@@ -1,0 +1,125 @@
+"""A rough regression of each feature's level, which tells where its units' levels lie."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from methvar.core.counts.summary import Summary, moments
+from methvar.core.diff.study import Study
+from methvar.core.scmet.problem import Design, Priors
+
+from .curves import LEVEL, Curves, binomial_curves
+from .prior import learn_weights
+from .regression import Model, fit
+
+COEFFICIENT_SD = 1.5, 0.6
+"""Of the coefficients that are not tested, for the level and for epsilon."""
+_SPREADS = np.array([0.15, 0.45, 1.3])
+"""The standard deviations that units' levels may have around a feature's regression."""
+_MOST_DOUBT = 1.0
+"""The variance that the error of that regression may add."""
+_TWO_WAY_STEPS, _PSEUDO_SITES = 8, 0.25
+
+
+class Rough(NamedTuple):
+    """Moment estimates, features x units: counts of independent sites that are as informative, and logit gamma."""
+
+    hits: np.ndarray
+    misses: np.ndarray
+    dispersion: np.ndarray
+
+    @classmethod
+    def of(cls, summary: Summary) -> "Rough":
+        """Estimate from a summary of units."""
+        weights = summary.weights.reshape(-1, 1, *summary.weights.shape[2:])
+        singly = replace(summary, weights=weights, cells=summary.cells.reshape(-1, 1))
+        _, dispersion, cells = (part.reshape(summary.cells.shape) for part in moments(singly))
+        hits, misses, totals = np.einsum("fuopk->pfuo", summary.weights)
+        gamma = np.average(expit(dispersion), axis=1, weights=cells + 1e-9, keepdims=True)
+        inflation = 1 + np.maximum(totals.sum(axis=-1) / np.maximum(cells, 1) - 1, 0) * gamma
+        net = 2 * hits @ expit(-summary.offsets), 2 * misses @ expit(summary.offsets)  # of the cells' own levels
+        return cls(np.maximum(net[0], 0) / inflation, np.maximum(net[1], 0) / inflation, dispersion)
+
+
+class Levels(NamedTuple):
+    """What the regression finds, as features x units."""
+
+    expected: np.ndarray
+    sd: np.ndarray
+    """Of a unit's level around that."""
+    own: np.ndarray
+    """With the unit's own departure."""
+    evidence: np.ndarray
+    """Features x spreads, up to a factor for each feature."""
+
+
+@dataclass(frozen=True)
+class LevelModel:
+    """The regression, in which each unit also departs on its own, and its genome-wide parameters."""
+
+    x: np.ndarray
+    model: Model
+    """With a column for each unit before those."""
+    leverage: np.ndarray
+    of_units: np.ndarray
+    """Each unit's genome-wide level."""
+    w_mu: np.ndarray
+    s_mu: float
+    shares: np.ndarray
+    """Of the features that have each spread."""
+
+    @classmethod
+    def learn(cls, study: Study, rough: Rough, design: Design, priors: Priors) -> "LevelModel":
+        """Learn from a sample of features."""
+        x = study.scaled()
+        if np.linalg.matrix_rank(x) == len(x):
+            x = x[:, -1:]  # the units' own departures, whose spread is learned, can say all that the columns do
+        of_units, of_features = _two_way_levels(rough.hits, rough.misses, study.size)
+        ridge = (priors.s_mu / priors.s_w_mu) ** 2 * np.eye(design.mean.shape[1])
+        w_mu = np.linalg.solve(design.mean.T @ design.mean + ridge, design.mean.T @ of_features)
+        s_mu = max(float(np.std(of_features - design.mean @ w_mu)), priors.s_mu)
+        weighted, even = x * np.sqrt(study.size)[:, None], np.full(len(_SPREADS), 1 / len(_SPREADS))
+        leverage = np.minimum(np.diag(weighted @ np.linalg.pinv(weighted, 1e-9)), 1 - 1e-9)
+        result = cls(x, Model.of(np.hstack([np.eye(len(x)), x])), leverage, of_units, w_mu, s_mu, even)
+        return replace(result, shares=learn_weights(result.levels(rough, design).evidence, even))
+
+    def base(self, design: Design) -> np.ndarray:
+        """Return the levels that the genome-wide parameters expect."""
+        return (design.mean @ self.w_mu)[:, None] + self.of_units
+
+    def levels(self, rough: Rough, design: Design) -> Levels:
+        """Fit each feature, and average over the spreads."""
+        curves, base = binomial_curves(rough.hits, rough.misses), self.base(design)
+        fits = [self.fitted(curves, base, (spread, COEFFICIENT_SD[LEVEL], self.s_mu)) for spread in _SPREADS]
+        expected, own, evidence = map(np.array, zip(*fits, strict=True))
+        posterior = softmax(evidence.T + np.log(self.shares), axis=1)
+        expected, own = (np.einsum("fs,sfu->fu", posterior, values) for values in (expected, own))
+        between = posterior @ _SPREADS[:, None] ** 2
+        within = 1 / ((rough.hits + rough.misses) * expit(own) * expit(-own) + 1e-9)
+        # The variance of what the other units predict.
+        doubt = np.minimum(self.leverage / (1 - self.leverage) * (between + within), _MOST_DOUBT)
+        return Levels(expected, np.sqrt(between + doubt), own, softmax(evidence.T, axis=1))
+
+    def fitted(self, curves: Curves, base: np.ndarray, sds: tuple[float, float, float]) -> tuple[np.ndarray, ...]:
+        """Return each unit's value by the regression, then with its own departure, and the log evidence.
+
+        `sds` are those of the departures, of the coefficients and of the intercept.
+        """
+        n_units, n_columns = self.x.shape
+        coefficients, evidence = fit(curves, base, self.model, np.repeat(sds, [n_units, n_columns - 1, 1]))
+        expected = base + coefficients[:, n_units:] @ self.x.T
+        return expected, expected + coefficients[:, :n_units], evidence
+
+
+def _two_way_levels(hits: np.ndarray, misses: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fit a level for each unit and for each feature, which add up on the logit scale, by Mantel-Haenszel steps."""
+    of_units, of_features = np.zeros(hits.shape[1]), np.zeros(len(hits))
+    for axis in (1, 0) * _TWO_WAY_STEPS:
+        rate = expit(of_features[:, None] + of_units)
+        pseudo = _PSEUDO_SITES * np.sqrt(rate * (1 - rate)).mean(axis=axis)
+        step = np.log(((hits * (1 - rate)).sum(axis=axis) + pseudo) / ((misses * rate).sum(axis=axis) + pseudo))
+        of_units, of_features = (of_units, of_features + step) if axis else (of_units + step, of_features)
+    typical = np.average(of_units, weights=size)
+    return of_units - typical, of_features + typical

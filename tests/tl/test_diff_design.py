@@ -20,7 +20,7 @@ def score(adata, test, comparison=0):
 
 
 def drawn(obs, level, excess, rng, depth=9, **effects):
-    """Draw counts at these logit means and epsilons, cells x features, around a trend that peaks at a rate of a half."""
+    """Draw counts at these logit means and epsilons, cells x features, around a trend that peaks midway."""
     mu, cov = expit(level), rng.poisson(depth, level.shape) * (rng.random(level.shape) < 0.6)
     size = np.exp(2.2 - 4 * mu * (1 - mu) - excess - rng.normal(0, 0.6, level.shape[1]))
     adata = from_counts(rng.binomial(cov, rng.beta(mu * size, (1 - mu) * size)), cov)

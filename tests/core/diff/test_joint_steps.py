@@ -10,7 +10,7 @@ from methvar.core.counts.tiles import Counts
 from methvar.core.diff.joint.baseline import Baseline
 from methvar.core.diff.joint.contrast import Columns, Contrast
 from methvar.core.diff.joint.curves import EPSILON, LEVEL, NODES, Curves, Surface, binomial_curves
-from methvar.core.diff.joint.evidence import chance_of_odd_cells
+from methvar.core.diff.joint.evidence import chance_of_odd_cells, with_unknown_variance
 from methvar.core.diff.joint.genome_wide import Estimate, GenomeWide, sampling_noise, shift_posterior
 from methvar.core.diff.joint.lattice import LAGS, SPIKE, bump
 from methvar.core.diff.joint.prior import learn_prior, locate
@@ -126,7 +126,7 @@ def test_nested_paired_and_mixed_donors_give_the_likelihood_of_a_mixed_model(don
     contrast = contrast_of(study_of(side, other, donor=donors), [0.3, 0.8], [0.7, 0.3], donor_sd=0.5)
     same, tested = np.equal.outer(donors, donors), contrast.columns.tested[:, 0]
     within = (tested - same @ tested / same.sum(axis=1)) * any(side[row].std() for row in same)
-    fixed = WIDE**2 * (1 + np.outer(other, other)) + error**2 * np.eye(8) + 0.04**2 * np.outer(tested, tested)
+    fixed = WIDE**2 * (1 + np.outer(other, other)) + error**2 * np.eye(8) + 0.03**2 * np.outer(tested, tested)
     expected = 0
     for spread, weight in [(0.3, 0.7), (0.8, 0.3)]:
         covariance = fixed + same * (spread**2 + 0.5**2 + 2 * spread**2 * np.outer(within, within))
@@ -179,6 +179,12 @@ def test_the_chance_of_odd_cells_is_hypergeometric_and_halves_with_each(sizes, o
         summary = summarise(Counts(counts, cov), groups=np.repeat([0, 1], sizes))
         found = chance_of_odd_cells(summary, np.array([[1, -1], [-1, 1]]), parameter)
         assert found[::order] == pytest.approx([expected, 1])
+
+
+def test_many_small_units_give_the_level_the_tails_of_a_t_distribution():
+    z, cells = (LAGS - 1) / 2, np.pad(np.ones((1, 19)), [(0, 0), (0, 2000)])
+    found = with_unknown_variance(stats.norm.pdf(z)[None], cells)[0]
+    np.testing.assert_allclose(found, (stats.t.pdf(z, 30) / stats.t.pdf(0, 30)) ** (30 / 31), rtol=0.02)
 
 
 @pytest.mark.parametrize("size", [2, 6])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import gammaln, ive, logsumexp
+from scipy.special import gammaln, ive, logsumexp, softmax
 
 from methvar.core.diff.study import Study, Term, indicators
 
@@ -17,7 +17,7 @@ SPREADS = np.array([0.04, 0.12, 0.25, 0.4, 0.65, 1.1, 2.0])
 """The standard deviations between replicates that a feature may have."""
 _DONOR_LEVELS = (1.0, 0.0), (1.0, 0.4), (0.0, 0.1), (0.0, 0.35), (0.0, 1.0)
 """Where donors have their own slopes, their levels may follow the slopes' spread, a fixed one, or both."""
-_RARE_SPREAD = 0.01
+_CHOOSING_FEATURES, _RARE_SPREAD = 512, 0.01
 _REACH_STEP = 1.05
 """The heights of curves are rounded to powers of this, so that features can share the sums of step 7."""
 
@@ -99,18 +99,21 @@ class Contrast:
         if not self.columns.replicates.size:
             return self
 
-        def given(donor_level: tuple[float, float]) -> tuple[float, Contrast]:
-            candidate = replace(self, donor_level=donor_level)
-            evidence = np.column_stack([candidate._fit(curves, base, spread)[1] for spread in SPREADS])
-            relative = np.exp(evidence - evidence.max(axis=1, keepdims=True))
-            weights = learn_weights(relative, np.full(len(SPREADS), imagined))
-            # A rare wide spread explains an odd donor. A rare narrow one explains nothing that the others do not.
-            order = np.argsort(-weights)
-            kept = order[(weights[order] > _RARE_SPREAD) | (order > order[0])]
-            candidate = replace(candidate, spreads=SPREADS[kept], weights=weights[kept])
-            return logsumexp(evidence, axis=1, b=weights).sum(), candidate
+        def mixture(candidate: Contrast, features: slice) -> tuple[np.ndarray, float]:
+            given = curves.take(features), base[features].copy()
+            evidence = np.column_stack([candidate._fit(*given, spread)[1] for spread in SPREADS])
+            weights = learn_weights(softmax(evidence, axis=1), np.full(len(SPREADS), imagined))
+            return weights, logsumexp(evidence, axis=1, b=weights).sum()
 
-        return max(map(given, _DONOR_LEVELS[: None if self.columns.slopes.size else 1]), key=lambda pair: pair[0])[1]
+        best, few = self, slice(None, None, -(-len(base) // _CHOOSING_FEATURES))
+        if self.columns.slopes.size:
+            candidates = (replace(self, donor_level=one) for one in _DONOR_LEVELS)
+            best = max(candidates, key=lambda one: mixture(one, few)[1])
+        weights = mixture(best, slice(None))[0]
+        # A rare wide spread explains an odd donor. A rare narrow one explains nothing that the others do not.
+        order = np.argsort(-weights)
+        kept = order[(weights[order] > _RARE_SPREAD) | (order > order[0])]
+        return replace(best, spreads=SPREADS[kept], weights=weights[kept])
 
     def likelihood(self, curves: Curves, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the likelihood of each feature's change at `LAGS`, with the spreads averaged out, and its shape.

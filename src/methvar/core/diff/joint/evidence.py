@@ -1,4 +1,4 @@
-"""Step 4: limit the evidence for a difference by the number of cells that carry it.
+"""Step 4: limit the evidence for a change by the number of cells that show it.
 
 Real features have the odd cell in the opposite state, which the beta-binomial takes for overwhelming evidence.
 """
@@ -11,6 +11,8 @@ from methvar.core.counts.summary import Summary
 from .curves import EPSILON
 from .lattice import BROAD
 
+_DF_PER_CELL = 1.5
+"""More than one, since the binomial part of the variance is known, and epsilon has a prior."""
 _ODD = 0.5
 """The chance of one more odd cell. The more carriers there are, the less they can be called odd."""
 
@@ -31,6 +33,18 @@ def chance_of_odd_cells(summary: Summary, rising: np.ndarray, parameter: int) ->
     chance = np.exp(log_chance) * _ODD**carriers
     # Odd cells raise their side's variability, and its level if they are methylated.
     return np.where((rarer == 0) | (parameter == EPSILON), *chance.T)
+
+
+def with_unknown_variance(likelihood: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Give the level's likelihood the tails of a t-test, given the `cells` of features x units.
+
+    Each unit's curve allows for an error of its own in epsilon. That serves two units, but the errors of many would
+    average out, although they share that of the feature's estimate.
+    """
+    if cells.shape[1] <= 2:
+        return likelihood
+    half_df = _DF_PER_CELL * (cells.sum(axis=1, keepdims=True) + 1) / (1 - 2 / cells.shape[1]) / 2
+    return np.exp(-half_df * np.log1p(np.log(likelihood.max(axis=1, keepdims=True) / likelihood) / half_df))
 
 
 def limited(likelihood: np.ndarray, chance: np.ndarray) -> np.ndarray:

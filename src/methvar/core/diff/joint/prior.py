@@ -19,8 +19,8 @@ _SPIKE_WIDTHS = 0.0, 0.1, 0.15, 0.2
 _IMAGINED_UNCHANGED = 0.1
 """Per real feature. They offset the optimism of testing the very features that the prior was learned from."""
 _EM_STEPS, _LOCATING_STEPS = 200, 40
-_PLACES = STEP / 2 * np.arange(-30, 31)
-"""Where the unchanged features may lie, as seen from the average of all."""
+_PLACES, _PLACE_SD = STEP / 2 * np.arange(-30, 31), 0.5
+"""Where the unchanged features may lie, as seen from the average of all, and the prior of that."""
 
 
 def learn_weights(likelihood: np.ndarray, pseudo_counts: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ def locate(likelihood: np.ndarray) -> tuple[float, float]:
         inverse = 1 / (if_unchanged * spike + if_changed @ others)
         others = others * (if_changed.T @ inverse) / (len(likelihood) + imagined) + np.float32(1e-12)
         spike = 1 - others.sum(axis=0)
-    fit = imagined * np.log(spike) - np.log(inverse).sum(axis=0, dtype=float)
+    fit = imagined * np.log(spike) - np.log(inverse).sum(axis=0, dtype=float) - 0.5 * (_PLACES / _PLACE_SD) ** 2
     best = int(np.argmax(fit[1:-1])) + 1
     before, peak, after = fit[best - 1 : best + 2]
     bend = max(2 * peak - before - after, 1e-3)

@@ -14,7 +14,7 @@ from methvar._compile import compiled
 from .curves import Curves, interpolate
 from .lattice import LAGS, STEP
 
-_TIE = 0.04**-2
+_TIE = 0.03**-2
 """The precision with which a coefficient is held at an anchor. The slack lets a narrow likelihood keep its mean."""
 _MOST_STEPS, _SETTLED_MOVE, _SETTLED_GAIN = 12, 0.2, 4.0
 """Newton's method stops after a step that moves no coefficient this far, and gains less log-likelihood than this."""

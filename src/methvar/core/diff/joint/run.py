@@ -20,7 +20,7 @@ from .baseline import Baseline, Measured
 from .rest import Groups, within_groups
 from .steps import Joint
 
-_SAMPLE_CURVES, _SAMPLE_FEATURES = 2**17, (1024, 6144)
+_SAMPLE_CURVES, _SAMPLE_FEATURES = 2**17, (512, 6144)
 """Global parameters are learned from about so many features times units, within these bounds on the features."""
 _CHUNK_CURVES, _CHUNK_FEATURES = 2**13, (32, 1024)
 """The same for what is tested at once, which stays in a processor's cache."""

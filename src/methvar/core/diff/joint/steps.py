@@ -10,7 +10,7 @@ from methvar.core.diff.study import Study, Term
 from .baseline import Measured
 from .contrast import Columns, Contrast
 from .curves import EPSILON, LEVEL, PARAMETERS
-from .evidence import chance_of_odd_cells, limited
+from .evidence import chance_of_odd_cells, limited, with_unknown_variance
 from .genome_wide import Estimate, GenomeWide, sampling_noise, shift_posterior
 from .lattice import BROAD, LAGS, SPIKE, STEP, bump
 from .levels import COEFFICIENT_SD
@@ -20,7 +20,7 @@ from .probability import posterior_mean, probability_within
 _WEAK_PRIORS = BROAD, bump(LAGS, 1.0)
 """Under which effects are reported."""
 _LEARNING_FEATURES = 2048
-_IMAGINED_PER_SPREAD = 2.0, 0.15
+_IMAGINED_PER_SPREAD = 1.0, 0.15
 """Genetic variants set a few features' levels far apart, which passes for an effect if the donors happen to line up."""
 _GAP_STEP, _LARGEST_GAP = STEP / 5, 8
 """Gaps between the trends are rounded, so that features can share the posterior of their shift."""
@@ -109,6 +109,7 @@ class Joint:
             )
             effect = (posterior_mean(likelihoods[at], _WEAK_PRIORS[at]) + shift @ LAGS) * reach / self.term.span
             typical, position = (np.average(values, 1, cells)[:, None] for values in (of_units, along))
+            position = np.clip(position, ends[:, 1:], ends[:, :1])  # an interaction's column may lie anywhere
             estimate = typical + self.genome_wide.change(of_units, shapes[at])[:, None] * (ends - position)
             found.append((effect, doubt, estimate))
         return [np.stack(part, axis=1) for part in zip(*found, strict=True)]
@@ -129,6 +130,8 @@ class Joint:
     def _evidence(self, measured: Measured, at: int) -> tuple[np.ndarray, ...]:
         """Return the likelihood of each feature's change, its shape, and the chance that odd cells explain it."""
         likelihood, shapes = self.contrasts[at].likelihood(measured.curves[at], self._base(measured, at))
+        if at == LEVEL:
+            likelihood = with_unknown_variance(likelihood, measured.summary.cells)
         change = posterior_mean(likelihood, BROAD) + (self.mean_shift @ LAGS if at == LEVEL else 0)
         rising = np.copysign(1, change)[:, None] * shapes @ self.columns.tested.T
         return likelihood, shapes, chance_of_odd_cells(measured.summary, rising, at)

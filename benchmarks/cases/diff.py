@@ -51,6 +51,15 @@ def _(size, folder):
     return beside_fit(adata, replicate_key="donor")
 
 
+@case("tl.diff, three terms and 12 donors")
+def _(size, folder):
+    adata = counts(SHAPES[size])
+    donor = np.arange(adata.n_obs) % 12
+    adata.obs = adata.obs.assign(donor=donor, sex=donor % 2 == 0, batch=donor % 3, age=donor // 3)
+    run = partial(mv.tl.diff, adata, design="~ sex + C(batch) + age", replicate_key="donor")
+    return Job(described(adata), run, "`tl.fit`", partial(mv.tl.fit, adata))
+
+
 @case("tl.diff, scmet")
 def _(size, folder):
     return beside_fit(grouped(size, 2), method="scmet")

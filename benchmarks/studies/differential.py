@@ -23,6 +23,10 @@ SCENARIOS = {
     "4 v 4 donors": DONORS,
     "4 paired donors": DONORS | {"paired": True, "donor_level_sd": 1},
 }
+FIVE_CELLS = {
+    "8 v 8 donors of five cells": {"n_cells": 40, "n_donors": 8},
+    "20 paired donors of five cells": {"n_cells": 100, "n_donors": 20, "paired": True},
+}
 DONOR_NULL = {"n_cells": 150, "n_donors": 3, "donor_level_sd": 1, "changed": 0}
 THIN = {"1 CpG": 1, "2 CpGs": 2, "3 CpGs": 3, "2 and 15 CpGs": (15, 2), "1 and 15 CpGs": (15, 1)}
 UNEQUAL = [300, 150, 80, 40, 10, 5, 2, 1]
@@ -54,6 +58,18 @@ def calls(adata):
         truth = adata.var.loc[rows["feature"], f"true_{test}_effect"].abs().to_numpy()
         changed, called = truth > adata.uns["diff"]["params"][f"{test}_tolerance"], rows["significant"]
         yield {"test": test, "changed": changed.sum(), "calls": called.sum(), "false": (called & ~changed).sum()}
+
+
+def one_way(cells, seeds):
+    """Yield the calls where 40% of the features become more variable, and none less."""
+    for seed in seeds:
+        adata = mv.datasets.simulate_groups(cells, 7500, s_gamma=0.6, changed=0.5, rng=[2027, seed])
+        effect = adata.var["true_epsilon_effect"].to_numpy()
+        adata = adata[:, np.r_[np.flatnonzero(effect > 0)[:1200], np.flatnonzero(effect == 0)[:1800]]].copy()
+        mv.tl.diff(adata, "group", reference="A")
+        yield from (
+            {"setting": "one way", "cells": f"{cells} v {cells}", "method": "joint"} | row for row in calls(adata)
+        )
 
 
 def against_rest(setting, simulation, seeds):
@@ -131,6 +147,10 @@ def rows(quick):
     for name, simulation in SCENARIOS.items():
         yield from measure(name, simulation, seeds)
     yield from measure("no change, 3 v 3 donors", DONOR_NULL, range(2 if quick else 40), ["joint"])
+    for name, simulation in FIVE_CELLS.items():
+        yield from measure(name, simulation | {"s_gamma": 1}, seeds, ["joint"])
+    for cells in (100, 200):
+        yield from one_way(cells, seeds)
     for name, cpgs in THIN.items():
         yield from measure(name, {"n_cells": 400, "n_cpgs": cpgs}, seeds, ["joint"])
     for name, simulations in REST.items():

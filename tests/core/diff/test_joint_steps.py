@@ -164,7 +164,7 @@ def test_the_spread_between_donors_is_recovered():
     rng = np.random.default_rng(0)
     values = rng.normal(0, 1, (1000, 1)) + rng.normal(0, np.hypot(0.2, 0.4), (1000, 6))
     contrast = contrast_of(study_of([0, 0, 0, 1, 1, 1], donor=range(6)), sd=1.0)
-    contrast = contrast.learned(gaussian_curves(values, 0.2), np.zeros(values.shape), 0.15)
+    contrast = contrast.learned(gaussian_curves(values, 0.2), np.zeros(values.shape))
     assert contrast.spreads[0] == 0.4
     assert contrast.weights[0] > 0.8
 

@@ -15,6 +15,8 @@ from .regression import Model, fit, walk
 
 SPREADS = np.array([0.04, 0.12, 0.25, 0.4, 0.65, 1.1, 2.0])
 """The standard deviations between replicates that a feature may have."""
+_IMAGINED = 2.0
+"""Features with each spread. A few real ones differ wildly between donors, which may line up with a term by chance."""
 _DONOR_LEVELS = (1.0, 0.0), (1.0, 0.4), (0.0, 0.1), (0.0, 0.35), (0.0, 1.0)
 """Where donors have their own slopes, their levels may follow the slopes' spread, a fixed one, or both."""
 _CHOOSING_FEATURES, _RARE_SPREAD = 512, 0.01
@@ -94,15 +96,15 @@ class Contrast:
     weights: np.ndarray = field(default_factory=lambda: np.ones(1))
     """The share of features that have each spread between replicates, the largest first."""
 
-    def learned(self, curves: Curves, base: np.ndarray, imagined: float) -> "Contrast":
-        """Learn how widely replicates scatter, from a sample of features and so many `imagined` with each spread."""
+    def learned(self, curves: Curves, base: np.ndarray) -> "Contrast":
+        """Learn how widely replicates scatter, from a sample of features."""
         if not self.columns.replicates.size:
             return self
 
         def mixture(candidate: Contrast, features: slice) -> tuple[np.ndarray, float]:
             given = curves.take(features), base[features].copy()
             evidence = np.column_stack([candidate._fit(*given, spread)[1] for spread in SPREADS])
-            weights = learn_weights(softmax(evidence, axis=1), np.full(len(SPREADS), imagined))
+            weights = learn_weights(softmax(evidence, axis=1), np.full(len(SPREADS), _IMAGINED))
             return weights, logsumexp(evidence, axis=1, b=weights).sum()
 
         best, few = self, slice(None, None, -(-len(base) // _CHOOSING_FEATURES))

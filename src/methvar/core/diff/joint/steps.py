@@ -19,9 +19,7 @@ from .probability import posterior_mean, probability_within
 
 _WEAK_PRIORS = BROAD, bump(LAGS, 1.0)
 """Under which effects are reported."""
-_LEARNING_FEATURES = 2048
-_IMAGINED_PER_SPREAD = 1.0, 0.15
-"""Genetic variants set a few features' levels far apart, which passes for an effect if the donors happen to line up."""
+_LEARNING_FEATURES = 3072
 _GAP_STEP, _LARGEST_GAP = STEP / 5, 8
 """Gaps between the trends are rounded, so that features can share the posterior of their shift."""
 _LEAK_MARGIN = 1.5
@@ -67,7 +65,7 @@ class Joint:
         def scatter(at: int) -> tuple[Contrast, tuple[float, float]]:
             curves, base = measured.curves[at].take(few), measured.bases[at][few].copy()
             contrast = Contrast(columns, measured.unit_of_curve[at], COEFFICIENT_SD[at], measured.sds[at])
-            contrast = contrast.learned(curves, base, _IMAGINED_PER_SPREAD[at])
+            contrast = contrast.learned(curves, base)
             return contrast, (0, 0) if columns.is_curve else locate(contrast.likelihood(curves, base)[0])
 
         contrasts, found = map(list, zip(*ordered_map(scatter, PARAMETERS), strict=True))

@@ -10,6 +10,7 @@ from methvar.core.counts.summary import Summary
 from .plan import Unit
 
 _RARE = 0.25
+"""An indicator of at most this share of the units is rare."""
 _MOST_UNITS, _CELLS_PER_UNIT = 24, 20
 """Time grows with the units, and each unit spends a cell's worth of information on its own level."""
 _UNRESOLVED = 0.02

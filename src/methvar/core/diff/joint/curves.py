@@ -108,9 +108,8 @@ class Surface(NamedTuple):
             precision = np.maximum(found[2 + other] + sd[other] ** -2, _LEAST_PRECISION * sd[other] ** -2)
             move = np.clip((found[other] - (point[other] - centre[other]) / sd[other] ** 2) / precision, -1, 1)
             point[other] += move
-            largest = _MOST_CORRELATION * np.sqrt(
-                precision * (np.maximum(found[2 + parameter], 0) + sd[parameter] ** -2)
-            )
+            own_precision = np.maximum(found[2 + parameter], 0) + sd[parameter] ** -2
+            largest = _MOST_CORRELATION * np.sqrt(precision * own_precision)
             mixed = np.clip(found[4], -largest, largest)
             drift = -mixed / precision
             return found[parameter] - mixed * move, found[2 + parameter] + mixed * drift, precision, drift

@@ -1,4 +1,4 @@
-"""Step 5: the shift between the sides that all features share. Its error does not average out over features."""
+"""Step 5: the shift along a term that all features share. Its error does not average out over features."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from .lattice import LAGS, SPIKE, STEP, bump
 
 _CHANCE_OF_NO_SHIFT, _SHIFT_SD = 0.75, 1.5
 _PAIRED_SHARE = 0.3
+"""Of a term's variance, that must lie within donors for them to serve as their own controls."""
 _MOST_DF = 100
 """Keeps the tails of the error a little heavier than a normal's, however many cells there are."""
 _RESOLUTION = STEP / 3

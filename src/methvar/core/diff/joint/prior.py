@@ -55,9 +55,7 @@ def locate(likelihood: np.ndarray) -> tuple[float, float]:
     """
     likelihood = (likelihood / likelihood.max(axis=1, keepdims=True) + 1e-20).astype(np.float32)
     if_unchanged = likelihood @ bump(LAGS - _PLACES[:, None], STEP).T.astype(np.float32)
-    if_changed = likelihood @ _CHANGES[np.tile(np.arange(len(_SIZES)) % 2 == 0, 2)].T.astype(np.float32) + np.float32(
-        1e-20
-    )
+    if_changed = likelihood @ _CHANGES[np.isin(np.abs(_CENTRES), _SIZES[::2])].T.astype(np.float32)
     imagined = _IMAGINED_UNCHANGED * len(likelihood)
     spike, others = np.full(len(_PLACES), 0.5, np.float32), np.full((if_changed.shape[1], 1), 0.02, np.float32)
     for _ in range(_LOCATING_STEPS):

@@ -51,16 +51,16 @@ class Groups(NamedTuple):
         return bool(sizes[sizes > 0].min() < _LEAKY_SHARE * sizes.sum())
 
 
-def within_groups(study: Study, pooled: Measured, of_parts: Measured) -> Measured:
-    """Replace all that the `pooled` units say of variability by what their parts say."""
-    cells = of_parts.summary.cells + 1e-9
+def within_groups(study: Study, pooled: Measured, of_parts: Measured, features: np.ndarray | slice) -> Measured:
+    """Replace all that the `pooled` units say of variability by what their parts say at these `features`."""
+    cells = of_parts.summary.cells[features] + 1e-9
     members = study.members(cells.shape[1]).T
 
     def by_unit(values: np.ndarray) -> np.ndarray:
-        return (values * cells) @ members / (cells @ members)
+        return (values[features] * cells) @ members / (cells @ members)
 
     return pooled._replace(
-        curves=[pooled.curves[LEVEL], of_parts.curves[EPSILON]],
+        curves=[pooled.curves[LEVEL], of_parts.curves[EPSILON].take(features)],
         unit_of_curve=[None, np.where(members.any(axis=1), members.argmax(axis=1), -1)],
         sds=[pooled.sds[LEVEL], of_parts.sds[EPSILON]],
         estimates=[pooled.estimates[LEVEL], by_unit(of_parts.estimates[EPSILON])],

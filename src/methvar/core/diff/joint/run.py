@@ -14,15 +14,14 @@ from methvar.core.diff.outcome import Options, Outcome
 from methvar.core.diff.plan import Unit, shows_variability, spread_sample
 from methvar.core.diff.study import Study
 from methvar.core.diff.summaries import Summaries
-from methvar.core.scmet.problem import Design
 
-from .baseline import Baseline, Measured
+from .baseline import Baseline
 from .rest import Groups, within_groups
 from .steps import Joint
 
 _SAMPLE_CURVES, _SAMPLE_FEATURES = 2**17, (512, 6144)
 """Global parameters are learned from about so many features times units, within these bounds on the features."""
-_CHUNK_CURVES, _CHUNK_FEATURES = 2**13, (32, 1024)
+_CHUNK_CURVES, _CHUNK_FEATURES = 2**13, (128, 1024)
 """The same for what is tested at once, which stays in a processor's cache."""
 
 
@@ -41,7 +40,8 @@ def regress(source: Summaries, studies: list[Study], options: Options) -> list[O
         for study, one, own in zip(studies, learned, outcomes, strict=True):
             if one is None:
                 continue
-            measured = _measure(study, one.baseline, of_parts, design, by_part)
+            measured = one.baseline.measure(study.summary(of_parts), design)
+            measured = within_groups(study, measured, by_part, slice(None)) if by_part else measured
             varying = study.summary(by_part.summary) if by_part else measured.summary
             for index, model in one.models.items():
                 covered = study.well_covered(model.term, of_parts, options.min_cells)
@@ -68,38 +68,37 @@ class _Learned(NamedTuple):
     """For each term that can be tested at some feature, by its position."""
 
 
-def _measure(study: Study, baseline: Baseline, of_parts: Summary, design: Design, by_part: Measured | None) -> Measured:
-    measured = baseline.measure(study.summary(of_parts), design)
-    return within_groups(study, measured, by_part) if by_part else measured
-
-
 def _learn(source: Summaries, studies: list[Study], options: Options) -> tuple[Groups | None, list[_Learned | None]]:
     """Return the groups' baseline if a unit holds several groups, and each study's global parameters."""
     positions, summary, totals = source.pilot(options.design.classes)
-    parts, design, groups = source.parts, options.design.take(positions), None
+    parts, design, groups, by_part = source.parts, options.design.take(positions), None, None
     seen, net_of_levels = totals[:, 1] > 0, source.offsets is not None
     rates, part_of_rate = totals[seen, 0] / totals[seen, 1], parts.of_cell[seen]
 
-    def sample(covered: np.ndarray, n_curves: int) -> tuple[Summary, Design]:
-        size, features = np.clip(_SAMPLE_CURVES // n_curves, *_SAMPLE_FEATURES), np.flatnonzero(covered.any(axis=0))
-        features = features[spread_sample(design.classes[features], size)]
-        return summary.take(features), design.take(features)
+    def sample(covered: np.ndarray, n_units: int) -> np.ndarray:
+        size, features = np.clip(_SAMPLE_CURVES // n_units, *_SAMPLE_FEATURES), np.flatnonzero(covered.any(axis=0))
+        return features[spread_sample(design.classes[features], size)]
 
     if any(len(members) > 1 for study in studies for members in study.parts):
-        groups = Groups.learn(parts, *sample(summary.cells.T, len(parts.size)), options)
+        # All comparisons draw on one sample, so that the parts are measured once.
+        shared = sample(summary.cells.T, len(parts.size) // 2)
+        summary, design = summary.take(shared), design.take(shared)
+        groups = Groups.learn(parts, summary, design, options)
+        by_part = groups.measure(summary, design)
 
     def learn(study: Study) -> _Learned | None:
         testable = np.array([study.well_covered(term, summary, options.min_cells) for term in study.terms])
         if not testable.any():
             return None
-        of_parts, features = sample(testable, len(parts.size if groups else study.size))
-        baseline = Baseline.learn(study, study.summary(of_parts), features, options)
-        measured = _measure(study, baseline, of_parts, features, groups.measure(of_parts, features) if groups else None)
+        features = sample(testable, len(study.size))
+        of_units, chosen = study.summary(summary.take(features)), design.take(features)
+        baseline = Baseline.learn(study, of_units, chosen, options)
+        measured = baseline.measure(of_units, chosen)
+        measured = within_groups(study, measured, by_part, features) if by_part else measured
         by_unit = [rates[np.isin(part_of_rate, members)] for members in study.parts]
         flags = {"net_of_levels": net_of_levels, "leaky": groups is not None and groups.leaks(study)}
         wanted = np.flatnonzero(testable.any(axis=1)).tolist()
-        return _Learned(
-            baseline, {at: Joint.learn(study, study.terms[at], measured, by_unit, **flags) for at in wanted}
-        )
+        models = {at: Joint.learn(study, study.terms[at], measured, by_unit, **flags) for at in wanted}
+        return _Learned(baseline, models)
 
     return groups, [learn(study) for study in options.track(studies, "Learning priors")]

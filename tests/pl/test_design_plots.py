@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from containers import reloaded
-from drawn import dots, in_order
+from drawn import dots
 
 import methvar as mv
 
@@ -32,12 +32,15 @@ def test_volcano_shows_one_term_in_one_cell_type(adata):
     assert mv.pl.volcano(adata, key="each").get_title() == "24 against each"
 
 
-def test_strong_calls_do_not_pile_up():
-    adata = mv.datasets.simulate_groups(200, 200, odds_ratio=4)
-    mv.tl.diff(adata, "group")
-    heights = in_order(dots(mv.pl.volcano(adata, labels=0)))[-20:, 1]
-    assert len(np.unique(heights)) == 20
-    assert np.ptp(heights) > 2
+@pytest.mark.parametrize("reference", ["rest", "each"])
+def test_strong_calls_do_not_pile_up(reference):
+    adata = mv.datasets.simulate_groups((1000, 500), 200, odds_ratio=8)
+    adata.obs["type"] = np.arange(1500) // 500
+    mv.tl.diff(adata, "type", groups=2, reference=reference)
+    heights, rows = np.sort(dots(mv.pl.volcano(adata, labels=0))[:, 1]), mv.get.diff(adata, test="mu")
+    assert (rows["prob"][:20] == 1).all()
+    assert len(np.unique(heights[-20:])) == 20
+    np.testing.assert_allclose(1 - 10 ** -heights[::-1], rows["prob"], atol=1e-6)
 
 
 def test_cells_are_grouped_by_the_terms(adata):

@@ -22,7 +22,6 @@ def test_volcano_draws_the_calls_and_labels_the_best(adata, key):
     higher = rows[rows["significant"] & (rows["effect"] > 0)]
     evidence = higher["evidence"] if key == "diff" else -np.log10(higher["pvalue"])
     np.testing.assert_allclose(dots(ax, RED), in_order(np.column_stack([higher["effect"], evidence])))
-    np.testing.assert_allclose(1 - 10 ** -rows["evidence"], rows["prob"], atol=1e-6)
     assert sum(len(cloud.get_offsets()) for cloud in ax.collections) == 150
     assert {text.get_text() for text in ax.texts} - {""} == set(rows["gene"][:3])
 

@@ -21,7 +21,6 @@ Names = str | Sequence[str] | None
 _COVARIATE_BINS = 5
 _PRECISE_EVIDENCE = 3
 """Beyond this, a probability in single precision is too close to 1 to tell the evidence, which is stored beside it."""
-_LEAST_DOUBT = 1e-16
 _SIDES = ("group", "reference")
 
 
@@ -61,7 +60,7 @@ def diff_matrices(findings: list[Findings], method: str) -> dict[str, Any]:
         return sparse.hstack(blocks, "csr")
 
     def strongest(one: Outcome) -> np.ndarray:
-        evidence = _evidence(1 - one.prob[:, :n_tests])
+        evidence = _evidence(one.doubt[:, :n_tests])
         return np.where(evidence > _PRECISE_EVIDENCE, evidence, 0).astype(np.float32)
 
     def estimates(one: Outcome, side: int) -> np.ndarray:
@@ -82,8 +81,9 @@ def diff_matrices(findings: list[Findings], method: str) -> dict[str, Any]:
 
 
 def _evidence(doubt: np.ndarray) -> np.ndarray:
-    """Return minus the logarithm of one minus the probability."""
-    return np.abs(np.log10(np.maximum(doubt, _LEAST_DOUBT)))
+    """Return minus the logarithm of one minus the probability. Single precision comes from a stored probability."""
+    least = np.finfo(np.float32).epsneg if doubt.dtype == np.float32 else np.finfo(float).tiny
+    return np.abs(np.log10(np.maximum(doubt, least), dtype=float))
 
 
 def comparison_table(result: Mapping[str, Any], group: Names = None, within: Names = None) -> pd.DataFrame:
@@ -122,7 +122,7 @@ def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names
         """Return the features, best first, with their evidence and each side's sites."""
         j = covered[g]
         precise = looked_up("evidence", j, g * len(tests) + t)
-        evidence = np.where(precise > 0, precise, _evidence(1 - prob[j, g, t].astype(float)))
+        evidence = np.where(precise > 0, precise, _evidence(1 - prob[j, g, t]))
         doubt = (matrices["pvalue"][j, g],) if "pvalue" in matrices else (-evidence, -prob[j, g, t])
         order = np.lexsort((-np.abs(effect[j, g, t]), *doubt, ~calls[j, g, t]))
         return j[order], evidence[order], *(looked_up("sites", j[order], 2 * g + side) for side in range(2))
@@ -139,8 +139,7 @@ def diff_rows(adata: AnnData, key: str, group: Names, test: Names, within: Names
         "effect": effect,
         "direction": pd.Categorical.from_codes(np.where(np.isnan(effect), -1, effect > 0), ["lower", "higher"]),
         "prob": prob,
-        "evidence": evidence,
-        **({"pvalue": matrices["pvalue"][j, g]} if "pvalue" in matrices else {}),
+        **({"pvalue": matrices["pvalue"][j, g]} if "pvalue" in matrices else {"evidence": evidence}),
         "significant": calls[j, g, t],
         "tested": np.isfinite(prob),
         "reason": _reasons(result, matrices, j, g, t),

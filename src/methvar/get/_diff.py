@@ -51,7 +51,7 @@ def diff(
         unit. Against ``"each"`` it is the difference from the nearest other group.
     ``prob``, ``evidence``, ``significant``
         The probability of a difference beyond the tolerance; ``-log10(1 - prob)``, which tells strong calls apart; and
-        the call. For Fisher's test ``prob`` is one minus the adjusted p-value, and ``pvalue`` is added.
+        the call. For Fisher's test ``prob`` is one minus the adjusted p-value, and ``pvalue`` replaces ``evidence``.
     ``tested``, ``reason``
         Whether the feature was tested and, if not, why: one of the reasons in :doc:`/designs`, such as
         ``"too few cells"``.

@@ -5,6 +5,7 @@ the product of theirs. They share the group's own error, so they tend to hold to
 """
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from .outcome import MU, Options, Outcome
 from .plan import Unit
 from .summaries import Summaries
 
-_OUTCOME_ROWS = 2**22
+_OUTCOME_ROWS = 3 * 2**20
 """Pairs are tested in rounds of this many features in all, whose outcomes take about 400 MB."""
 
 
@@ -43,12 +44,14 @@ def both(first: Outcome, second: Outcome) -> Outcome:
     """Return the outcome of differing from two references in the same direction. The effects are the nearer one's."""
     agree = np.sign(first.effect) == np.sign(second.effect)
     is_second = (np.abs(second.effect) < np.abs(first.effect)) | np.isnan(second.effect)
+    prob = first.prob * second.prob * agree
     is_exact = ~np.isnan(first.pvalue + second.pvalue)
     return replace(
         min(first, second, key=lambda one: abs(one.shifts.get("mean_shift", 0))),
         effect=np.where(is_second, second.effect, first.effect),
         estimate=np.where(is_second[..., None], second.estimate, first.estimate),
-        prob=first.prob * second.prob * agree,
+        prob=prob,
+        doubt=np.where(agree, first.doubt + first.prob * second.doubt, 1 - prob),
         # The largest p-value is a valid one for the claim that all differences are real.
         pvalue=np.where(is_exact & ~agree[:, MU], 1, np.maximum(first.pvalue, second.pvalue)),
         converged=first.converged and second.converged,
@@ -56,7 +59,8 @@ def both(first: Outcome, second: Outcome) -> Outcome:
 
 
 def _decided(outcome: Outcome, options: Options) -> Outcome:
-    outcome = replace(outcome, prob=outcome.prob.copy(), significant=np.zeros(outcome.prob.shape, bool))
+    outcome = deepcopy(outcome)  # of two groups, one is a view of the other
+    outcome.significant[:] = False
     if (exact := ~np.isnan(outcome.pvalue)).any():
         adjusted = false_discovery_control(outcome.pvalue[exact])
         is_large = np.abs(outcome.effect[exact, MU]) > options.tolerances[MU]

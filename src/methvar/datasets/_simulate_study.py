@@ -17,8 +17,9 @@ from ._simulate_groups import changes, moved
 _SIZES = {"age": (12, 40), "pseudotime": (1, 500), "interaction": (16, 50)}
 """The default donors, and cells of each."""
 _MONTHS = np.array([3, 10, 17, 24])
-_IMBALANCE = 0.2, 0.8
-"""The share of males, or of the second plate, at the two ends of the covariate."""
+_MALE_SHARES = np.array([1, 1, 2, 2]) / 3
+_SECOND_PLATE = 0.2, 0.8
+"""Its share of the cells at the two ends of pseudotime."""
 
 
 @documented
@@ -119,12 +120,12 @@ def _cells(study: str, donor: np.ndarray, rng: np.random.Generator) -> tuple[pd.
 
     if study == "pseudotime":
         time = rng.random(len(donor))
-        is_second = rng.random(len(donor)) < np.interp(time, [0, 1], _IMBALANCE)
+        is_second = rng.random(len(donor)) < np.interp(time, [0, 1], _SECOND_PLATE)
         return pd.DataFrame({"pseudotime": time, "plate": factor(is_second, "first", "second")}), time, is_second
     turn, arm = np.divmod(donor, 4)
     if study == "interaction":
         ko, drug = np.divmod(arm, 2)
         obs = pd.DataFrame({"ko": factor(ko, "WT", "KO"), "drug": factor(drug, "vehicle", "drug")})
         return obs, ko * drug, (ko + drug) / 2
-    is_male = turn < np.rint(np.interp(arm, [0, 3], _IMBALANCE) * np.bincount(arm)[arm] / np.bincount(donor)[0])
+    is_male = turn < np.rint(_MALE_SHARES[arm] * np.bincount(arm)[arm] / np.bincount(donor)[0])
     return pd.DataFrame({"age": _MONTHS[arm], "sex": factor(is_male, "female", "male")}), arm / 3, is_male

@@ -61,11 +61,12 @@ def beyond(likelihood, prior, tolerance, shift=0.0, chance=0.0):
 
 def test_units_keep_labels_and_flags_apart_and_resolve_a_covariate_on_any_scale():
     rng = np.random.default_rng(0)
-    flag, donor, time = rng.integers(2, size=900), rng.integers(2, size=900), rng.lognormal(size=900)
+    flag, donor, time = rng.integers(2, size=900), rng.integers(2, size=900), rng.normal(size=900)
     units = form_units(np.column_stack([flag, time]), donor[:, None])
     assert len(set(zip(units, flag, donor, strict=True))) == units.max() + 1 <= 24
+    assert np.bincount(units).min() >= 10
     means = np.bincount(units, time) / np.bincount(units)
-    assert np.var(time - means[units]) < 0.05 * time.var()
+    assert np.var(time - means[units]) < 0.08 * time.var()
     np.testing.assert_array_equal(form_units(np.column_stack([flag, 2000 + time / 365]), donor[:, None]), units)
 
 

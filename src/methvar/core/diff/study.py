@@ -13,6 +13,8 @@ _RARE = 0.25
 """An indicator of at most this share of the units is rare."""
 _MOST_UNITS, _CELLS_PER_UNIT = 24, 20
 """Time grows with the units, and each unit spends a cell's worth of information on its own level."""
+_FEWEST_CELLS = 10
+"""That a split leaves, if there are enough. A few odd cells at the end of a covariate would otherwise steer the fit."""
 _UNRESOLVED = 0.02
 """The share of a covariate's variance that may stay within units, which costs as much of the information."""
 
@@ -110,10 +112,16 @@ def form_units(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     left = [left_in(unit) for unit in range(codes.max() + 1)]
     n_varying = int((np.sum(left, axis=0) > _UNRESOLVED).sum())
     most = max(min(len(x) // _CELLS_PER_UNIT, _MOST_UNITS), max(2, n_varying) * len(left), 2 * n_varying + 2)
-    while len(left) < most and np.sum(left, axis=0).max() > _UNRESOLVED:
-        unit, column = np.unravel_index(np.argmax(left), np.shape(left))
-        members = codes == unit
-        codes[members & (values[:, column] > values[members, column].mean())] = len(left)
+    fewest = int(np.clip(len(x) // (2 * most), 1, _FEWEST_CELLS))
+    while len(left) < most:
+        can_split = np.array(left) * (np.bincount(codes) >= 2 * fewest)[:, None]
+        if can_split.sum(axis=0).max() <= _UNRESOLVED:
+            break
+        unit, column = np.unravel_index(np.argmax(can_split), can_split.shape)
+        members = np.flatnonzero(codes == unit)
+        own = values[members, column]
+        n_lower = np.clip(np.sum(own <= own.mean()), fewest, len(own) - fewest)
+        codes[members[np.argsort(own, kind="stable")[n_lower:]]] = len(left)
         left[unit] = left_in(int(unit))
         left.append(left_in(len(left)))
     return codes

@@ -69,13 +69,15 @@ class Columns:
         return self.tested.shape[1] > 1
 
     def along(self, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values of each feature's shape at the two ends, or a curve's extremes, and at the units."""
-        values = shapes @ self.raw.T
+        """Return the values of each feature's shape at the two ends, and at the units.
+
+        A curve's ends are its extremes over the units, since it swings freely among a covariate's last few cells.
+        """
+        values = shapes @ self.raw[:-1].T
         if not self.is_curve:
-            return np.tile([1.0, 0.0], (len(shapes), 1)), values[:, :-1]
-        lowest = np.minimum(values.min(axis=1), 0)
-        reach = _REACH_STEP ** np.rint(np.log(np.maximum(values.max(axis=1), 0) - lowest) / np.log(_REACH_STEP))
-        return np.column_stack([lowest + reach, lowest]), values[:, :-1]
+            return np.tile([1.0, 0.0], (len(shapes), 1)), values
+        reach = _REACH_STEP ** np.rint(np.log(np.ptp(values, axis=1)) / np.log(_REACH_STEP))
+        return values.min(axis=1, keepdims=True) + np.outer(reach, [1, 0]), values
 
     def overall(self, coefficients: np.ndarray) -> tuple[float, float]:
         """Return the change between the ends and its error, given each tested column's coefficient and error."""

@@ -38,12 +38,10 @@ def chance_of_odd_cells(summary: Summary, rising: np.ndarray, parameter: int) ->
 def with_unknown_variance(likelihood: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Give the level's likelihood the tails of a t-test, given the `cells` of features x units.
 
-    Each unit's curve allows for an error of its own in epsilon. That serves two units, but the errors of many would
-    average out, although they share that of the feature's estimate.
+    Each unit's curve allows for an error of its own in epsilon. These errors would average out over the units, although
+    all share that of the feature's estimate.
     """
-    if cells.shape[1] <= 2:
-        return likelihood
-    half_df = _DF_PER_CELL * (cells.sum(axis=1, keepdims=True) + 1) / (1 - 2 / cells.shape[1]) / 2
+    half_df = _DF_PER_CELL * (cells.sum(axis=1, keepdims=True) + 1) / (1 - 1 / cells.shape[1]) / 2
     return np.exp(-half_df * np.log1p(np.log(likelihood.max(axis=1, keepdims=True) / likelihood) / half_df))
 
 

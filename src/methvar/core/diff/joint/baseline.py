@@ -10,7 +10,7 @@ from methvar.core.diff.study import Study
 from methvar.core.scmet.problem import Design
 
 from .curves import EPSILON, LEVEL, Curves, Surface
-from .levels import COEFFICIENT_SD, LevelModel, Levels, Rough
+from .levels import COEFFICIENT_SD, LevelModel, UnitLevels, Rough
 from .trends import Trends
 
 _UNIT_SD = 1.0, 0.6
@@ -80,7 +80,7 @@ class Baseline(NamedTuple):
 
 
 def _epsilon_curves(
-    summary: Summary, rough: Rough, levels: Levels, trend: np.ndarray, slope: np.ndarray
+    summary: Summary, rough: Rough, levels: UnitLevels, trend: np.ndarray, slope: np.ndarray
 ) -> tuple[Curves, Surface]:
     surface = Surface.of(summary, levels.own, trend, slope)
     start = np.clip(rough.dispersion - trend, -_LARGEST_START, _LARGEST_START)

@@ -43,7 +43,7 @@ class Rough(NamedTuple):
         return cls(np.maximum(net[0], 0) / inflation, np.maximum(net[1], 0) / inflation, dispersion)
 
 
-class Levels(NamedTuple):
+class UnitLevels(NamedTuple):
     """What the regression finds, as features x units."""
 
     expected: np.ndarray
@@ -89,7 +89,7 @@ class LevelModel:
         """Return the levels that the genome-wide parameters expect."""
         return (design.mean @ self.w_mu)[:, None] + self.of_units
 
-    def levels(self, rough: Rough, design: Design) -> Levels:
+    def levels(self, rough: Rough, design: Design) -> UnitLevels:
         """Fit each feature, and average over the spreads."""
         curves, base = binomial_curves(rough.hits, rough.misses), self.base(design)
         fits = [self.fitted(curves, base, (spread, COEFFICIENT_SD[LEVEL], self.s_mu)) for spread in _SPREADS]
@@ -100,7 +100,7 @@ class LevelModel:
         within = 1 / ((rough.hits + rough.misses) * expit(own) * expit(-own) + 1e-9)
         # The variance of what the other units predict.
         doubt = np.minimum(self.leverage / (1 - self.leverage) * (between + within), _MOST_DOUBT)
-        return Levels(expected, np.sqrt(between + doubt), own, softmax(evidence.T, axis=1))
+        return UnitLevels(expected, np.sqrt(between + doubt), own, softmax(evidence.T, axis=1))
 
     def fitted(self, curves: Curves, base: np.ndarray, sds: tuple[float, float, float]) -> tuple[np.ndarray, ...]:
         """Return each unit's value by the regression, then with its own departure, and the log evidence.

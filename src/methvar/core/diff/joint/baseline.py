@@ -10,7 +10,7 @@ from methvar.core.diff.study import Study
 from methvar.core.scmet.problem import Design
 
 from .curves import EPSILON, LEVEL, Curves, Surface
-from .levels import COEFFICIENT_SD, LevelModel, UnitLevels, Rough
+from .levels import COEFFICIENT_SD, LevelModel, Rough, UnitLevels
 from .trends import Trends
 
 _UNIT_SD = 1.0, 0.6

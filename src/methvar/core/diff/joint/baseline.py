@@ -1,71 +1,89 @@
-"""Step 1: fit the scMET model to a sample of features, for the trend from which a side's epsilon is measured."""
+"""Step 1: what all features share in each unit, and from that, where each unit's curves lie."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from methvar.core.counts.summary import Summary, moments
+from methvar.core.counts.summary import Summary
 from methvar.core.diff.outcome import Options
-from methvar.core.diff.plan import Unit, pooled_at, side_parts, spread_sample
-from methvar.core.scmet.likelihood import BetaBinomial
-from methvar.core.scmet.problem import Design, Priors, Problem
-from methvar.core.scmet.svi import fit_svi
-from methvar.core.scmet.trend import Basis, expected_dispersion
+from methvar.core.diff.study import Study
+from methvar.core.scmet.problem import Design
 
-TREND_FEATURES = 3072
-_MOST_STEPS = 30
-"""The global parameters settle long before the last feature does."""
-_LEVEL_SD_BETWEEN_SIDES = 0.7
-"""Of a feature's level around what the other side predicts: a twofold change of the odds."""
-_GOLDEN_RATIO = 0.6180339887
-"""Its multiples spread evenly over (0, 1), in step with no order that the features may have."""
+from .curves import EPSILON, LEVEL, Curves, Surface
+from .levels import COEFFICIENT_SD, LevelModel, Rough, UnitLevels
+from .trends import Trends
+
+_UNIT_SD = 1.0, 0.6
+"""Of a unit's level and epsilon, under which a curve's nodes are placed and epsilon is integrated out."""
+_TRACINGS = 2
+"""The curves from which the trends are learned depend a little on the trends."""
+_LARGEST_START, _CELLS_TO_TRUST = 3.0, 20
+"""A search starts from the moment estimate of epsilon, limited, and halved at so many cells."""
 
 
-@dataclass(frozen=True)
-class Trend:
-    """One group's global parameters."""
+class Measured(NamedTuple):
+    """What the units say of some features. Arrays are features x units, and lists hold the level and epsilon."""
 
-    basis: Basis
-    spans: np.ndarray
-    weights: np.ndarray
-    s_mu: float
-    s_gamma: float
+    summary: Summary
+    curves: list[Curves]
+    unit_of_curve: list[np.ndarray | None]
+    """None if each unit has one curve."""
+    bases: list[np.ndarray]
+    """What the genome-wide parameters expect."""
+    sds: list[float]
+    """Of features around that."""
+    estimates: list[np.ndarray]
+    trend: np.ndarray
+    """The logit overdispersion that each unit's trend gives at its level."""
+    slope: np.ndarray
+    trend_at_mean: np.ndarray
+    """What it gives at the feature's mean level."""
+
+
+class Baseline(NamedTuple):
+    """The genome-wide parameters of a study's units."""
+
+    model: LevelModel
+    trends: Trends
 
     @classmethod
-    def fit(cls, summary: Summary, design: Design, basis: Basis, priors: Priors) -> "Trend":
-        """Fit the scMET model."""
-        problem = Problem.of(BetaBinomial.of(summary), moments(summary), design, basis, priors)
-        fit = fit_svi(problem, max_steps=_MOST_STEPS)
-        if not np.isfinite(fit.shared).all():
-            raise ValueError("A group's trend could not be fitted. Drop its thinly covered features.")
-        return cls(basis, problem.spans, fit.weights, priors.s_mu, fit.s_gamma)
+    def learn(cls, study: Study, summary: Summary, design: Design, options: Options) -> "Baseline":
+        """Learn from a summary of the units at a sample of features."""
+        rough = Rough.of(summary)
+        model = LevelModel.learn(study, rough, design, options.priors)
+        levels = model.levels(rough, design)
+        trends = Trends.start(levels.own, rough.dispersion, summary.cells, design, options)
+        for _ in range(_TRACINGS):
+            curves = _epsilon_curves(summary, rough, levels, *trends.with_slope(levels.own, design))[0]
+            trends = trends.improved(curves, levels.own, design, options.priors)
+        return cls(model, trends)
 
-    def at(self, level: np.ndarray, design: Design) -> np.ndarray:
-        """Return the logit overdispersion that is expected at these levels."""
-        return expected_dispersion(level, self.weights, design, self.spans, self.basis)
+    def measure(self, summary: Summary, design: Design) -> Measured:
+        """Trace each unit's curves. The parameter that is integrated out lies around the feature's own regression."""
+        rough, base, s_gamma = Rough.of(summary), self.model.base(design), self.trends.s_gamma
+        levels = self.model.levels(rough, design)
+        trend, slope = self.trends.with_slope(levels.own, design)
+        of_epsilon, surface = _epsilon_curves(summary, rough, levels, trend, slope)
+        sds = _UNIT_SD[EPSILON], COEFFICIENT_SD[EPSILON], s_gamma
+        expected, epsilon, _ = self.model.fitted(of_epsilon, 0 * base, sds)
+        return Measured(
+            summary,
+            curves=[surface.curves(LEVEL, [levels.own, epsilon], [levels.own, expected], _UNIT_SD), of_epsilon],
+            unit_of_curve=[None, None],
+            bases=[base, 0 * base],
+            sds=[self.model.s_mu, s_gamma],
+            estimates=[levels.own, epsilon],
+            trend=trend,
+            slope=slope,
+            trend_at_mean=self.trends.at(levels.own.mean(axis=1, keepdims=True), design),
+        )
 
 
-def side_trend(units: list[Unit], side: int, summary: Summary, design: Design, options: Options) -> Trend:
-    """Fit one side's trend, guided by the other side's levels if they spread more than their prior allows."""
-    basis, priors, own = options.basis, options.priors, [unit for unit in units if unit.side == side]
-    levels = np.column_stack([moments(summary.pooled(side_parts(units, at))).level for at in range(2)])
-    w_mu = np.linalg.lstsq(design.mean, levels)[0]
-    departures = levels - design.mean @ w_mu
-    spread = float(np.sqrt(max(departures.prod(axis=1).mean(), 0)))  # the sides' errors are independent, and cancel
-    if spread <= priors.s_mu:
-        return Trend.fit(*_within_units(own, summary, design), basis, priors)
-    guided = design._replace(mean=np.column_stack([design.mean, departures[:, 1 - side] / spread]))
-    trend = Trend.fit(*_within_units(own, summary, guided), basis, replace(priors, s_mu=_LEVEL_SD_BETWEEN_SIDES))
-    return replace(trend, weights=np.delete(trend.weights, len(w_mu)), s_mu=spread)
-
-
-def _within_units(units: list[Unit], summary: Summary, design: Design) -> tuple[Summary, Design]:
-    """Deal the features out to the units, in proportion to their cells, so that the trend is that within units."""
-    features, ends = spread_sample(design.classes, TREND_FEATURES), np.cumsum([unit.size for unit in units])
-    rounds = np.clip(TREND_FEATURES // len(features), 1, len(units))
-    turns = (np.arange(len(features)) * _GOLDEN_RATIO + np.arange(rounds)[:, None] / rounds) % 1
-    owner = np.searchsorted(ends, turns * ends[-1], side="right")
-    dealt = [features[(owner == index).any(axis=0)] for index in range(len(units))]
-    pieces = [pooled_at(summary, unit.parts, chosen) for chosen, unit in zip(dealt, units, strict=True)]
-    weights, cells = np.concatenate([one.weights for one in pieces]), np.concatenate([one.cells for one in pieces])
-    return replace(summary, weights=weights, cells=cells), design.take(np.concatenate(dealt))
+def _epsilon_curves(
+    summary: Summary, rough: Rough, levels: UnitLevels, trend: np.ndarray, slope: np.ndarray
+) -> tuple[Curves, Surface]:
+    surface = Surface.of(summary, levels.own, trend, slope)
+    start = np.clip(rough.dispersion - trend, -_LARGEST_START, _LARGEST_START)
+    start *= summary.cells / (summary.cells + _CELLS_TO_TRUST)
+    centres, sds = [levels.expected, 0 * trend], (levels.sd.ravel(), _UNIT_SD[EPSILON])
+    return surface.curves(EPSILON, [levels.own, start], centres, sds), surface

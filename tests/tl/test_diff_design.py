@@ -99,6 +99,29 @@ def test_a_change_of_bimodal_means_alone_gives_no_variability_calls(sizes):
     assert score(adata, "mu")[1] > 0.7
 
 
+def test_a_change_of_means_along_a_skewed_covariate_gives_no_variability_calls():
+    rng, effect = np.random.default_rng(0), changes(500, 0, 100, 6.0)
+    x = rng.lognormal(0, 1.2, 500)
+    adata = drawn({"x": x}, rng.normal(0, 1, 500) + np.outer(x / x.max() - 0.5, effect), 0, rng, depth=30)
+    mv.tl.diff(adata, design="~ x")
+    assert not adata.varm["diff_significant"][:, 0, 1].any()
+
+
+def test_a_lone_cell_of_an_outlying_donor_gives_no_calls():
+    rng, donor = np.random.default_rng(0), np.repeat(np.arange(12), [40] * 11 + [1])
+    level = rng.normal(0, 1, 600) + rng.normal(0, 0.3, (12, 600))[donor]
+    adata = drawn({"donor": donor, "age": np.where(donor == 11, 24, 3 + donor // 3)}, level, 0, rng, depth=30)
+    mv.tl.diff(adata, design="~ age", replicate_key="donor")
+    assert not adata.varm["diff_significant"].any()
+
+
+def test_an_interactions_rates_are_those_of_its_sides():
+    rng, (ko, drug) = np.random.default_rng(0), np.divmod(np.arange(400) % 4, 2)
+    adata = drawn({"ko": ko, "drug": drug}, np.outer(drug - 0.5, changes(200, 0, 20, 4.0)), 0, rng)
+    mv.tl.diff(adata, design="~ ko * drug")
+    np.testing.assert_allclose(adata.varm["diff_group"][:2, 0, 0], expit([2, -2]), atol=0.06)
+
+
 def test_donors_own_slopes_are_not_taken_for_a_trend():
     rng, donor = np.random.default_rng(0), np.repeat(np.arange(4), [40, 80, 120, 260])
     time = rng.random(500)
@@ -113,7 +136,7 @@ def test_donors_own_slopes_are_not_taken_for_a_trend():
 def test_a_spline_finds_humps_that_a_line_misses():
     rng, time = np.random.default_rng(0), np.linspace(0, 1, 600)
     hump, mu, epsilon = np.sin(np.pi * time)[:, None] - 0.6, changes(800, 0, 100, 1.5), changes(800, 100, 100, 2.0)
-    adata = drawn({"time": time}, rng.normal(0, 1, 800) + hump * mu, hump * epsilon, rng, mu=mu, epsilon=epsilon)
+    adata = drawn({"time": 30 * time}, rng.normal(0, 1, 800) + hump * mu, hump * epsilon, rng, mu=mu, epsilon=epsilon)
     mv.tl.diff(adata, design="~ bs(time, df=4)")
     for test, power in {"mu": 0.85, "epsilon": 0.5}.items():
         assert score(adata, test)[0] <= 0.08

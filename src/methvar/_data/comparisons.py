@@ -159,10 +159,14 @@ def _of_terms(rows: list[Comparison], model: ModelMatrix, cells: np.ndarray, don
     `cells` flags the cells that are the rows of the model matrix, and `donors` codes all cells, by -1 without donors.
     """
     shared = np.column_stack([donors[cells], *(term.side for term in model.tested)])
-    units, of_cell = form_units(model.values[:, 1:], shared), np.full(len(cells), -1)
+    units = form_units(model.values[:, 1:], shared, [term.columns - 1 for term in model.tested])
+    of_cell = np.full(len(cells), -1)
     of_cell[cells], sizes = units, np.bincount(units)
     donor, *sides = shared[np.unique(units, return_index=True)[1]].T
-    terms = [Term(term.columns - 1, term.ends, side, term.span) for term, side in zip(model.tested, sides, strict=True)]
+    terms = [
+        Term(term.columns - 1, term.ends, side, term.span, term.is_interaction)
+        for term, side in zip(model.tested, sides, strict=True)
+    ]
     x = pd.DataFrame(model.values[:, 1:]).groupby(units).mean().to_numpy()
     study = Study(list(np.arange(len(sizes))[:, None]), sizes, donor, x, terms)
 

@@ -197,8 +197,7 @@ def _reasons(
         "one site per cell": is_tested[:, MU],
         "not recorded": "sites" not in matrices,
         "too few cells or donors in a group": params.get("reference") == "each",
-        "too few donors": "replicate_key" in params,
-        "confounded where covered": True,
+        "too few donors": True,
     }
     codes[untested] = np.argmax([everywhere & holds for holds in causes.values()], axis=0)
     return pd.Categorical.from_codes(codes, list(causes))

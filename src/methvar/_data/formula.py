@@ -46,7 +46,8 @@ class TestedTerm:
     sources: list[str]
     """The columns of ``obs`` behind it."""
     span: float
-    """The range of its covariate, or the product of their ranges; 1 for levels. The effect is per unit of this."""
+    """The range of its covariate, or the product of their ranges; 1 for levels and curves. The effect is per unit."""
+    is_interaction: bool
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def parsed_terms(design: str) -> list[dict[str, bool]]:
     try:
         terms = list(Formula(design, _parser=DefaultFormulaParser(feature_flags=set())))
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"`design={design!r}` cannot be read: {str(error).splitlines()[0]} {example}") from None
+        cause, odd = str(error).splitlines()[0], "Put odd names and Python's keywords in backticks, as in 'C(`class`)'."
+        raise ValueError(f"`design={design!r}` cannot be read: {cause} {example} {odd}") from None
     if not terms or terms[0] != "1":
         raise ValueError(f"`design={design!r}` has no intercept, from which effects are measured. Drop '0 +' or '- 1'.")
     if len(terms) == 1:
@@ -173,7 +175,8 @@ def _covariate(covariate: Predictor, donors: np.ndarray | None) -> _FactorPiece:
     distinct, times = np.unique(counted, return_counts=True)
     cut = distinct[np.argmin(np.abs(np.cumsum(times)[:-1] - len(counted) / 2))]
     ends, side = columns[[values.argmax(), values.argmin()]], np.where(values > cut, 0, 1)
-    return _FactorPiece(covariate, columns, ends, side, f"{values.max():.4g}", f"{values.min():.4g}")
+    names = (f"{values.max():.4g}", f"{values.min():.4g}") if covariate.is_straight else ("peak", "trough")
+    return _FactorPiece(covariate, columns, ends, side, *names)
 
 
 def _crossed(matrices: list[np.ndarray]) -> np.ndarray:
@@ -189,8 +192,8 @@ def _tested(block: tuple[_FactorPiece, ...], spelling: dict[str, str], columns: 
     pieces = _in_order(block, spelling)
     level, reference = ":".join(one.level for one in pieces), ":".join(one.reference for one in pieces)
     sources = list(dict.fromkeys(name for piece in pieces for name in piece.predictor.sources))
-    span = np.prod([np.ptp(one.predictor.values) for one in block if isinstance(one.predictor.values, np.ndarray)])
-    return TestedTerm(_label(block, spelling), columns, ends, side, level, reference, sources, float(span))
+    span = float(np.prod([np.ptp(piece.predictor.values) for piece in block if piece.predictor.is_straight]))
+    return TestedTerm(_label(block, spelling), columns, ends, side, level, reference, sources, span, len(block) > 1)
 
 
 def _in_order(block: tuple[_FactorPiece, ...], spelling: dict[str, str]) -> list[_FactorPiece]:
@@ -210,7 +213,7 @@ def _chosen(
 ) -> list[tuple[int, dict[str, str], list[int]]]:
     """Return, for each name in `coef`, its term, how it spells each factor, and which of the comparisons it means."""
     if coef is None:
-        plain = {one.text: one.name if isinstance(one.values, pd.Categorical) else one.text for one in terms[-1]}
+        plain = {one.text: one.text if one.is_straight else one.name for one in terms[-1]}
         return [(len(terms) - 1, plain, list(range(len(blocks[-1]))))]
     names = list(coef) if pd.api.types.is_list_like(coef) else [coef]
     return [_named(str(name), terms, blocks) for name in names or [""]]

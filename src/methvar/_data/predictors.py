@@ -46,6 +46,11 @@ class Predictor:
         """The column behind it, if there is only one."""
         return self.sources[0] if len(self.sources) == 1 else self.text
 
+    @property
+    def is_straight(self) -> bool:
+        """Whether it is a covariate with one slope, and neither a factor nor a curve."""
+        return isinstance(self.values, np.ndarray) and self.curve is None
+
 
 def predictor(adata: AnnData, text: str, is_column: bool, cells: np.ndarray) -> Predictor:
     """Evaluate one factor of a formula at the flagged cells."""
@@ -165,7 +170,7 @@ def _basis(name: str, values: np.ndarray, *arguments: Any, **keywords: Any) -> n
     from formulaic import transforms
 
     for size in (*arguments[:1], *(keywords[option] for option in ("df", "degree") if option in keywords)):
-        check_integer("df or degree", size, maximum=_MOST_BENDS)
+        check_integer("df or degree", size, minimum=3 if name == _CURVES["cr"] else 1, maximum=_MOST_BENDS)
     if np.ptp(values) == 0:  # which is refused as any constant term is
         return values[:, None]
     basis = getattr(transforms, name)(values, *arguments, **keywords).__wrapped__

@@ -57,8 +57,8 @@ def diff(
         ``"too few cells"``.
     ``estimate_group``, ``estimate_reference``, ``rate_group``, ``rate_reference``
         Each side's value of the tested parameter, and its mean methylation from 0 to 1. For a covariate they are at
-        the upper and the lower end of its range, and for a spline at its extremes. Against ``"each"`` the reference is
-        the nearest other group.
+        the upper and the lower end of its range, and for a spline at its extremes. Other terms are at their average.
+        Against ``"each"`` the reference is the nearest other group.
     ``n_cells_group``, ``n_cells_reference``, ``n_sites_group``, ``n_sites_reference``
         Each side's covered cells, and the sum of their ``cov``. For a covariate the sides are its upper and its lower
         half, and against ``"each"`` the reference is all other groups.

@@ -28,6 +28,13 @@ def axes(ax: Axes | None, size: tuple[float, float] = (4.8, 3.8)) -> Axes:
     return ax
 
 
+def panel_grid(count: int, per_row: int, size: tuple[float, float], margin: float = 0) -> list[Axes]:
+    """Return new axes of this `size` in rows, in a figure that is wider by `margin`."""
+    down, across = -(-count // per_row), min(count, per_row)
+    figure = plt.figure(figsize=(across * size[0] + margin, down * size[1]), layout="constrained")
+    return [axes(figure.add_subplot(down, across, index + 1)) for index in range(count)]
+
+
 def palette(n: int) -> list[tuple[float, ...]]:
     """Return `n` colours for categories."""
     if n <= 20:

@@ -127,7 +127,7 @@ def _rows(
     title = {"{}": shown["group"]}
     if "design" not in params:
         title[" against {}"] = shown["reference"]
-    elif len(shown["sources"]) == 1 and shown["span"] == 1:  # the level of a factor
+    elif len(shown["sources"]) == 1 and shown["span"] == 1:  # a factor's level, or a curve
         title |= {": {}": shown["level"], " against {}": shown["reference"]}
     rows.attrs["title"] = title | ({" in {}": shown["within"]} if shown["within"] else {})
     rows.attrs["effect"] = f"Difference in {_EFFECTS[test]}" + " per unit" * bool(shown["span"] != 1)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -20,7 +19,7 @@ from methvar._data.inputs import check_labels
 from methvar._data.records import records
 from methvar._docs import documented
 
-from ._common import BLUE, axes, feature_labels, palette, span_rates
+from ._common import BLUE, axes, feature_labels, palette, panel_grid, span_rates
 from ._heatmap import named_features
 from ._text import set_title, side_legend, side_legend_room, write
 
@@ -103,7 +102,8 @@ def trend(
 
     names = list(cells["group"].cat.categories)
     colors: Sequence[Any] = [BLUE] if groupby is None else palette(len(names))
-    panels = [axes(ax)] if ax is not None else _panels(len(at), 0 if groupby is None else side_legend_room(names))
+    margin = 0.8 + (0 if groupby is None else side_legend_room(names))
+    panels = panel_grid(len(at), _PANELS_PER_ROW, (3.4, 3.4), margin) if ax is None else [axes(ax)]
     for index, (panel, title) in enumerate(zip(panels, feature_labels(adata, label_key)[at], strict=True)):
         covered = cells.assign(rate=rates[:, index].astype(float), sites=cov[:, index]).query("sites > 0")
         _draw(panel, _contributions(covered, show), colors, with_cells=show == "mean")
@@ -199,9 +199,3 @@ def _draw(ax: Axes, cells: pd.DataFrame, colors: Sequence[Any], *, with_cells: b
 def _pooled(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     sums = rows.groupby(keys, observed=True).agg(x=("x", "mean"), amount=("amount", "sum"), weight=("weight", "sum"))
     return sums.query("weight > 0").eval("estimate = amount / weight").reset_index()
-
-
-def _panels(count: int, legend_room: float) -> list[Axes]:
-    n_rows, n_columns = -(-count // _PANELS_PER_ROW), min(count, _PANELS_PER_ROW)
-    figure = plt.figure(figsize=(0.8 + 3.4 * n_columns + legend_room, 0.5 + 3 * n_rows), layout="constrained")
-    return [axes(figure.add_subplot(n_rows, n_columns, index + 1)) for index in range(count)]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -16,7 +15,7 @@ from methvar._data import CellOffset, Data, column, labels, modality
 from methvar._data.modalities import cell_positions
 from methvar._docs import documented
 
-from ._common import BLUE, axes, palette
+from ._common import BLUE, axes, palette, panel_grid
 from ._heatmap import rate_scale
 from ._marks import dot_size, points, shuffled
 from ._named_rates import named_rates
@@ -93,7 +92,8 @@ def umap(
         if name is not None and name not in features and not _is_number(adata, name)
     }
 
-    panels = _panels(len(names), max((side_legend_room(one.categories) for one in groups.values()), default=0), ax)
+    legend_room = max([1, *(side_legend_room(one.categories) for one in groups.values())])
+    panels = panel_grid(len(names), _PANELS_IN_A_ROW, (3.8 + legend_room, 3.8)) if ax is None else [axes(ax)]
     for name, panel in zip(names, panels, strict=True):
         title = name or ""
         if name is None:
@@ -126,16 +126,6 @@ def _layout(data: Data, adata: AnnData, mod: str | None) -> np.ndarray:
 def _is_number(adata: AnnData, name: str) -> bool:
     values = column(adata, "obs", name)
     return is_numeric_dtype(values) and not is_bool_dtype(values)
-
-
-def _panels(count: int, legend_room: float, ax: Axes | None) -> list[Axes]:
-    width, height = 3.8 + max(legend_room, 1), 3.8
-    if count == 1:
-        return [axes(ax, (width, height))]
-    across = min(count, _PANELS_IN_A_ROW)
-    down = -(-count // across)
-    figure = plt.figure(figsize=(across * width, down * height), layout="constrained")
-    return [axes(figure.add_subplot(down, across, index + 1)) for index in range(count)]
 
 
 def _pooled(layout: np.ndarray, rates: np.ndarray, n_neighbors: int) -> np.ndarray:

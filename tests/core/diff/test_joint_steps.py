@@ -64,10 +64,16 @@ def test_units_keep_labels_and_flags_apart_and_resolve_a_covariate_on_any_scale(
     flag, donor, time = rng.integers(2, size=900), rng.integers(2, size=900), rng.normal(size=900)
     units = form_units(np.column_stack([flag, time]), donor[:, None])
     assert len(set(zip(units, flag, donor, strict=True))) == units.max() + 1 <= 24
-    assert np.bincount(units).min() >= 10
     means = np.bincount(units, time) / np.bincount(units)
     assert np.var(time - means[units]) < 0.08 * time.var()
     np.testing.assert_array_equal(form_units(np.column_stack([flag, 2000 + time / 365]), donor[:, None]), units)
+
+
+def test_units_resolve_what_a_confounder_leaves_of_the_tested_covariate():
+    confounder, own, other = np.random.default_rng(0).normal(size=(3, 200))
+    x = np.column_stack([confounder, other, confounder + 0.3 * own])
+    units = form_units(x, np.zeros((200, 1)), [np.array([2])])
+    assert np.var((np.bincount(units, own) / np.bincount(units))[units]) > 0.7 * own.var()
 
 
 @pytest.mark.parametrize("n_cells", [5, 60])

@@ -1,5 +1,6 @@
 """What the default test is asked: a regression on units of cells, and the terms of it to test."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,10 +12,8 @@ from .plan import Unit
 
 _RARE = 0.25
 """An indicator of at most this share of the units is rare."""
-_MOST_UNITS, _CELLS_PER_UNIT = 24, 20
+_MOST_UNITS, _CELLS_PER_UNIT = 24, 8
 """Time grows with the units, and each unit spends a cell's worth of information on its own level."""
-_FEWEST_CELLS = 10
-"""That a split leaves, if there are enough. A few odd cells at the end of a covariate would otherwise steer the fit."""
 _UNRESOLVED = 0.02
 """The share of a covariate's variance that may stay within units, which costs as much of the information."""
 
@@ -30,6 +29,7 @@ class Term(NamedTuple):
     """For each unit, 0 on the upper side, 1 on the lower, or -1. Each side needs enough cells at a feature."""
     span: float = 1.0
     """The effect is the change divided by this."""
+    is_interaction: bool = False
 
 
 class Study(NamedTuple):
@@ -95,33 +95,36 @@ def indicators(codes: np.ndarray) -> np.ndarray:
     return flags[:, ~flags.all(axis=0)].astype(float)
 
 
-def form_units(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def form_units(x: np.ndarray, labels: np.ndarray, tested: Sequence[np.ndarray] = ()) -> np.ndarray:
     """Code each cell's unit: cells that share their `labels` and two-valued columns, and are close in the others.
 
     The unit and column with the most variance left are halved, until little is left or there are enough units.
+    What the other columns leave of each `tested` set of columns holds its information, so that is resolved too.
     """
     is_flag = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
     codes = np.unique(np.column_stack([labels, x[:, is_flag]]), axis=0, return_inverse=True)[1].ravel()
     if is_flag.all():
         return codes
-    values = x[:, ~is_flag] / (x[:, ~is_flag].std(axis=0) * np.sqrt(len(x)))
+    scaled = (x - x.mean(axis=0)) / x.std(axis=0)
+    values = np.hstack([scaled[:, ~is_flag], *(_residuals(scaled, own) for own in tested if not is_flag[own].any())])
+    values /= np.linalg.norm(values, axis=0)
 
     def left_in(unit: int) -> np.ndarray:
         return values[codes == unit].var(axis=0) * np.sum(codes == unit)
 
     left = [left_in(unit) for unit in range(codes.max() + 1)]
-    n_varying = int((np.sum(left, axis=0) > _UNRESOLVED).sum())
+    n_varying = int((np.sum(left, axis=0)[: np.sum(~is_flag)] > _UNRESOLVED).sum())
     most = max(min(len(x) // _CELLS_PER_UNIT, _MOST_UNITS), max(2, n_varying) * len(left), 2 * n_varying + 2)
-    fewest = int(np.clip(len(x) // (2 * most), 1, _FEWEST_CELLS))
-    while len(left) < most:
-        can_split = np.array(left) * (np.bincount(codes) >= 2 * fewest)[:, None]
-        if can_split.sum(axis=0).max() <= _UNRESOLVED:
-            break
-        unit, column = np.unravel_index(np.argmax(can_split), can_split.shape)
+    while len(left) < most and np.sum(left, axis=0).max() > _UNRESOLVED:
+        unit, column = np.unravel_index(np.argmax(left), np.shape(left))
         members = np.flatnonzero(codes == unit)
         own = values[members, column]
-        n_lower = np.clip(np.sum(own <= own.mean()), fewest, len(own) - fewest)
-        codes[members[np.argsort(own, kind="stable")[n_lower:]]] = len(left)
+        codes[members[own > own.mean()]] = len(left)
         left[unit] = left_in(int(unit))
         left.append(left_in(len(left)))
     return codes
+
+
+def _residuals(centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    own, others = centred[:, columns], np.delete(centred, columns, axis=1)
+    return own - others @ np.linalg.lstsq(others, own)[0]

@@ -14,7 +14,7 @@ from methvar.core.counts.tiles import Counts, Tile
 # Features count as unmethylated up to this far above the least methylated ones, which are taken at this quantile.
 _BAND, _LOWEST = 0.1, 0.005
 # With fewer such features, or more methylation there in the median cell, nothing is reliably unmethylated. Promoters
-# and islands give 0.02 to 0.055. Enhancers and variable regions give 0.08 and more, and other cell types methylate them.
+# and islands give 0.02 to 0.055. Enhancers and variable regions give over 0.07, and other cell types methylate them.
 _FEWEST_FEATURES, _HIGHEST_BASELINE = 20, 0.06
 # A feature's sites are methylated together, so n of them are worth n / (1 + (n - 1) * this) independent ones.
 _CORRELATION = 0.25

@@ -55,7 +55,7 @@ class Baseline(NamedTuple):
         trends = Trends.start(levels.own, rough.dispersion, summary.cells, design, options)
         for _ in range(_TRACINGS):
             curves = _epsilon_curves(summary, rough, levels, *trends.with_slope(levels.own, design))[0]
-            trends = trends.improved(curves, levels.own, design, options.priors)
+            trends = trends.improved(curves, levels.own, summary.cells, design, options.priors)
         return cls(model, trends)
 
     def measure(self, summary: Summary, design: Design) -> Measured:

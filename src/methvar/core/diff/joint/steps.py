@@ -106,9 +106,11 @@ class Joint:
                 likelihoods[at], prior, tolerance / reach + _LEAK_MARGIN * leak, shift, chances[at]
             )
             effect = (posterior_mean(likelihoods[at], _WEAK_PRIORS[at]) + shift @ LAGS) * reach / self.term.span
-            typical, position = (np.average(values, 1, cells)[:, None] for values in (of_units, along))
-            position = np.clip(position, ends[:, 1:], ends[:, :1])  # an interaction's column may lie anywhere
-            estimate = typical + self.genome_wide.change(of_units, shapes[at])[:, None] * (ends - position)
+            if self.term.is_interaction:  # which has no ends of its own
+                estimate = np.column_stack([np.average(of_units, 1, cells * (self.term.side == one)) for one in (0, 1)])
+            else:
+                typical, position = (np.average(values, 1, cells)[:, None] for values in (of_units, along))
+                estimate = typical + self.genome_wide.change(of_units, shapes[at])[:, None] * (ends - position)
             found.append((effect, doubt, estimate))
         return [np.stack(part, axis=1) for part in zip(*found, strict=True)]
 

@@ -18,6 +18,8 @@ _LEAST_S_GAMMA = 0.5
 _NEWTON_STEPS = 4
 _LEVEL_STEP = 0.01
 """Over which the slope is taken."""
+_FEWEST_CELLS = 2
+"""A lone cell's level absorbs its deviation, so it would seem to have no overdispersion."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,13 @@ class Trends:
         members = (design.classes == code for code in range(options.design.classes.max() + 1))
         known = (one if one.any() else ~one for one in members)
         spans = np.array([options.basis.span(level[one], cells[one].sum(axis=1, keepdims=True)) for one in known])
-        flat, information = cls(options.basis, spans, np.zeros((level.shape[1], 1))), np.minimum(cells / 8, 1)
+        flat = cls(options.basis, spans, np.zeros((level.shape[1], 1)))
+        information = np.minimum(cells / 8, 1) * (cells >= _FEWEST_CELLS)
         return flat._stepped(flat._regressors(level, design), information * dispersion, information, options.priors)
 
-    def improved(self, curves: Curves, level: np.ndarray, design: Design, priors: Priors) -> "Trends":
+    def improved(
+        self, curves: Curves, level: np.ndarray, cells: np.ndarray, design: Design, priors: Priors
+    ) -> "Trends":
         """Maximise the evidence of curves of epsilon that were traced under these trends, with normal epsilons."""
         regressors, result = self._regressors(level, design), self
         for _ in range(_NEWTON_STEPS):
@@ -49,7 +54,7 @@ class Trends:
             away = (curves.centre - moved)[..., None] + curves.spacing[..., None] * NODES
             mass = softmax(curves.values - 0.5 * (away / sd) ** 2, axis=-1)
             mean, square = (mass * away).sum(axis=-1), (mass * away**2).sum(axis=-1)
-            score, information = mean / sd**2, (1 - (square - mean**2) / sd**2) / sd**2
+            score, information = np.array([mean, 1 - (square - mean**2) / sd**2]) / sd**2 * (cells >= _FEWEST_CELLS)
             # Fisher scoring of log s_gamma, under its inverse gamma prior.
             rise = sd**2 * np.sum(score**2 - information) - priors.s_gamma_shape + priors.s_gamma_rate / sd
             bend = 2 * sd**4 * np.sum(information**2) + priors.s_gamma_rate / sd

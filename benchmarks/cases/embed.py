@@ -78,6 +78,20 @@ def impute(size, folder):
     return Job(described(adata.shape), lambda: mv.tl.impute(adata), "tl.embed", lambda: mv.tl.embed(adata))
 
 
+@case("tl.cluster")
+def cluster(size, folder):
+    import scanpy as sc
+
+    adata = mapped(size)
+
+    def baseline():
+        sc.pp.neighbors(adata, use_rep="X_methvar")
+        sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
+
+    baseline()  # its first call compiles for half a minute
+    return Job(described(adata.shape), lambda: mv.tl.cluster(adata), "scanpy's neighbours and Leiden, no map", baseline)
+
+
 @case("tl.project")
 def project(size, folder):
     reference = mapped(size)

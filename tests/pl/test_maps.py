@@ -95,6 +95,6 @@ def test_refusals_leave_no_figure():
     with pytest.raises(ValueError, match="no features"):
         mv.pl.dotplot(adata, [], "side")
     del adata.obsm["X_umap"]
-    with pytest.raises(ValueError, match=r"tl\.umap"):
+    with pytest.raises(ValueError, match=r"tl\.cluster"):
         mv.pl.umap(adata)
     assert plt.get_fignums() == figures

@@ -20,10 +20,9 @@ Record: TypeAlias = Mapping[str, Any]
 STEPS = {
     **{tool: f"pp.{tool}" for tool in ("qc", "filter", "filter_cells", "doublets", "rates")},
     **{tool: f"pp.{tool}" for tool in ("cpg_density", "nearest_gene", "annotate_peaks")},
-    **{tool: f"tl.{tool}" for tool in ("fit", "hvf", "lvf", "diff", "embed", "impute", "project")},
+    **{tool: f"tl.{tool}" for tool in ("fit", "hvf", "lvf", "diff", "embed", "cluster", "impute", "project")},
     **{tool: f"tl.{tool}" for tool in ("rna_variability", "peak_clusters", "site_profile", "variable_regions")},
     "cell_offset": "tl.fit",
-    "cluster": "cli.run",
 }
 """The function behind each tool. A tool's name is also its default key."""
 

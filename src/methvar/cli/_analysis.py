@@ -24,12 +24,12 @@ H5AD, FEATURES, CELLS, DIFFERENTIAL, FIGURE = (
     "differential.tsv",
     "summary.png",
 )
-FEWEST_TO_CLUSTER = 6
 
 
 def check(options: Analysis) -> None:
     """Refuse what can be refused before anything is read."""
-    check_between("--resolution", options.resolution, 0)
+    if options.resolution is not None:
+        check_between("--resolution", options.resolution, 0)
     check_between("--efdr", options.efdr, 0, 1)
     if options.n_top is not None and options.efdr != Analysis.efdr:
         raise ValueError("`--efdr` has no effect with `--n-top`, which sets the number of calls. Leave one out.")
@@ -48,7 +48,7 @@ def check(options: Analysis) -> None:
 def analyse(adata: AnnData, options: Analysis) -> None:
     """Run every step in place, dropping no cell or feature."""
     keeps_clusters = _has_users_clusters(adata)
-    if keeps_clusters and options.resolution != Analysis.resolution:
+    if keeps_clusters and options.resolution is not None:
         raise ValueError(
             "`--resolution` has no effect, since the input has its own neighbours, clusters or UMAP, which are kept. "
             "Leave it out, or remove `obs['leiden']`, `obsm['X_umap']` and `uns['neighbors']` from the input."
@@ -66,13 +66,12 @@ def analyse(adata: AnnData, options: Analysis) -> None:
     tl.hvf(adata, efdr=options.efdr, n_top=options.n_top)
     if keeps_clusters:
         logger.info("Not clustered: the input has its own neighbours, clusters or UMAP, which are kept")
-    elif min(adata.n_obs, adata.var["informative"].sum()) < FEWEST_TO_CLUSTER:
-        logger.info("Not clustered: that takes %d cells and as many features", FEWEST_TO_CLUSTER)
     else:
-        from ._clusters import cluster
-
-        tl.embed(adata, batch_key=options.batch_key)
-        cluster(adata, options.resolution)
+        try:
+            tl.embed(adata, batch_key=options.batch_key)
+            tl.cluster(adata, resolution=options.resolution)
+        except ValueError as error:  # too few cells or features, for which the other results still hold
+            logger.warning("Not clustered: %s", error)
     if options.question:
         try:
             tl.diff(adata, **options.question, **model)

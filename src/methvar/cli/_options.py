@@ -86,8 +86,8 @@ class Analysis:
     """The expected false discovery rate of highly variable features."""
     n_top: int | None = None
     """Call this many highly variable features, whatever the EFDR."""
-    resolution: float = 0.5
-    """Higher gives more Leiden clusters."""
+    resolution: float | None = None
+    """Keep Leiden's clusters at this resolution; higher gives more. By default, only those with a gap between them."""
     groupby: str | None = None
     """A column of cells' groups, to test for differences in mean and variability."""
     reference: str = "rest"

@@ -119,7 +119,7 @@ def _layout(data: Data, adata: AnnData, mod: str | None) -> np.ndarray:
     if "X_umap" in adata.obsm:
         return np.asarray(adata.obsm["X_umap"], float)[:, :2]
     if "X_umap" not in data.obsm:
-        raise ValueError("There is no `obsm['X_umap']`. Call `scanpy.tl.umap` first, or give a MuData's `mod`.")
+        raise ValueError("There is no `obsm['X_umap']`. Call `methvar.tl.cluster` first, or give a MuData's `mod`.")
     return np.asarray(data.obsm["X_umap"], float)[cell_positions(data, {mod: adata})[mod], :2]
 
 

@@ -1,3 +1,4 @@
+from ._cluster import cluster as cluster
 from ._diff import diff as diff
 from ._embed import embed as embed
 from ._fit import fit as fit

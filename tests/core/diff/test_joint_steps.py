@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp
 
 from methvar.core.counts.summary import summarise
 from methvar.core.counts.tiles import Counts
-from methvar.core.diff.joint.baseline import Baseline
+from methvar.core.diff.joint.baseline import UnitBaseline
 from methvar.core.diff.joint.contrast import Columns, Contrast
 from methvar.core.diff.joint.curves import EPSILON, LEVEL, NODES, Curves, Surface, binomial_curves
 from methvar.core.diff.joint.evidence import chance_of_odd_cells, with_unknown_variance
@@ -84,7 +84,7 @@ def test_the_baseline_finds_units_levels_and_the_trend_within_them(n_cells):
     size = np.exp(2.5 - 0.5 * (unit[:, None] >= 6) + rng.normal(0, 0.5, 1000))
     summary = summarise(Counts(rng.binomial(cov, rng.beta(mu * size, (1 - mu) * size)), cov), groups=unit)
     options = Options(Design.of(1000), Basis(), Priors(), np.zeros(3), 0.05, 3)
-    baseline = Baseline.learn(study_of(np.arange(12) >= 6, size=n_cells), summary, options.design, options)
+    baseline = UnitBaseline.learn(study_of(np.arange(12) >= 6, size=n_cells), summary, options.design, options)
     np.testing.assert_allclose(baseline.model.of_units, levels, atol=0.08)
     trends = baseline.trends.at(np.linspace(-1, 1, 1000)[:, None], options.design)
     np.testing.assert_allclose(trends.reshape(-1, 2, 6).mean(axis=(0, 2)), [-2.5, -2], atol=0.15)

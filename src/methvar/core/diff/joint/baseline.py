@@ -40,14 +40,14 @@ class Measured(NamedTuple):
     """What it gives at the feature's mean level."""
 
 
-class Baseline(NamedTuple):
+class UnitBaseline(NamedTuple):
     """The genome-wide parameters of a study's units."""
 
     model: LevelModel
     trends: Trends
 
     @classmethod
-    def learn(cls, study: Study, summary: Summary, design: Design, options: Options) -> "Baseline":
+    def learn(cls, study: Study, summary: Summary, design: Design, options: Options) -> "UnitBaseline":
         """Learn from a summary of the units at a sample of features."""
         rough = Rough.of(summary)
         model = LevelModel.learn(study, rough, design, options.priors)

@@ -14,7 +14,7 @@ from methvar.core.diff.plan import Parts
 from methvar.core.diff.study import Study, indicators
 from methvar.core.scmet.problem import Design
 
-from .baseline import Baseline, Measured
+from .baseline import Measured, UnitBaseline
 from .curves import EPSILON, LEVEL
 
 _LEAKY_SHARE = 0.4
@@ -25,14 +25,14 @@ class Groups(NamedTuple):
     """The baseline of all parts."""
 
     parts: Parts
-    baseline: Baseline
+    baseline: UnitBaseline
     min_cells: int
 
     @classmethod
     def learn(cls, parts: Parts, summary: Summary, design: Design, options: Options) -> "Groups":
         """Learn from a summary of the parts at a sample of features."""
         study = Study([], parts.size, np.zeros(0), np.hstack([indicators(parts.group), indicators(parts.batch)]), [])
-        return cls(parts, Baseline.learn(study, summary, design, options), options.min_cells)
+        return cls(parts, UnitBaseline.learn(study, summary, design, options), options.min_cells)
 
     def measure(self, summary: Summary, design: Design) -> Measured:
         """Measure the parts. A group counts only at the features that it covers in `min_cells` cells."""

@@ -15,7 +15,7 @@ from methvar.core.diff.plan import Unit, shows_variability, spread_sample
 from methvar.core.diff.study import Study
 from methvar.core.diff.summaries import Summaries
 
-from .baseline import Baseline
+from .baseline import UnitBaseline
 from .rest import Groups, within_groups
 from .steps import Joint
 
@@ -63,7 +63,7 @@ def regress(source: Summaries, studies: list[Study], options: Options) -> list[O
 
 
 class _Learned(NamedTuple):
-    baseline: Baseline
+    baseline: UnitBaseline
     models: dict[int, Joint]
     """For each term that can be tested at some feature, by its position."""
 
@@ -92,7 +92,7 @@ def _learn(source: Summaries, studies: list[Study], options: Options) -> tuple[G
             return None
         features = sample(testable, len(study.size))
         of_units, chosen = study.summary(summary.take(features)), design.take(features)
-        baseline = Baseline.learn(study, of_units, chosen, options)
+        baseline = UnitBaseline.learn(study, of_units, chosen, options)
         measured = baseline.measure(of_units, chosen)
         measured = within_groups(study, measured, by_part, features) if by_part else measured
         by_unit = [rates[np.isin(part_of_rate, members)] for members in study.parts]

@@ -1,0 +1,104 @@
+"""Clusters that have a gap between them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from containers import FORMATS, as_mudata, reloaded, with_layout
+from scipy import stats
+from sklearn.metrics import adjusted_rand_score
+
+import methvar as mv
+from methvar.core.embed.gaps import Split, merge
+
+
+def clustered(adata, **options):
+    mv.tl.embed(adata)
+    mv.tl.cluster(adata, **options)
+    return adata.obs["leiden"]
+
+
+@pytest.fixture(scope="module")
+def types():
+    adata = mv.datasets.simulate_cell_types(150, 1000, n_types=3)
+    mv.tl.embed(adata)
+    return adata
+
+
+def test_the_pvalue_is_a_binomial_tests():
+    assert Split(0, 1, 4, 15).pvalue == pytest.approx(stats.binomtest(4, 19, alternative="less").pvalue)
+
+
+@pytest.mark.parametrize("draw", ["normal", "uniform", "exponential"])
+def test_one_hump_is_seldom_split_wherever_it_was_cut(draw):
+    split = 0
+    for rng in map(np.random.default_rng, range(40)):
+        truth = np.outer(10 * getattr(rng, draw)(size=300), np.eye(5)[0])
+        halves = truth + rng.normal(size=(2, 300, 5))
+        places = halves.mean(axis=0)
+        split += merge(pd.qcut(places[:, 0], 4, labels=False), places, halves)[0].max() > 0
+    assert split <= 2
+
+
+def test_a_gap_that_only_the_whole_embedding_shows_is_no_gap():
+    halves, labels = np.random.default_rng(0).normal(size=(2, 200, 15)), np.arange(200) % 2
+    assert not merge(labels, 20.0 * labels[:, None], halves)[0].any()
+    merged, (split,) = merge(labels, 20.0 * labels[:, None], halves + 3 * labels[:, None])
+    assert (merged.max(), split.midway) == (1, 0)
+
+
+def test_a_continuum_is_one_cluster_unless_a_resolution_is_given():
+    adata = mv.datasets.simulate_study("pseudotime", n_features=600, confounded=0, changed=0.3, odds_ratio=30)
+    assert clustered(adata).nunique() == 1
+    assert clustered(adata, resolution=1).nunique() > 2
+    assert "splits" not in adata.uns["cluster"]
+
+
+def test_a_plates_types_are_found_with_the_rare_one(tmp_path):
+    files = mv.datasets.simulate_plate(tmp_path, 200, 1200, empty=0, failed=0, doublets=0, rng=5)
+    adata = mv.io.read_calls(files.sheet, regions=files.regions)
+    assert clustered(adata).nunique() == 4
+    assert adjusted_rand_score(adata.obs["cell_type"], adata.obs["leiden"]) >= 0.95
+
+
+def test_cortex_cells_get_their_published_subtypes(cortex):
+    adata = cortex.copy()
+    assert adjusted_rand_score(adata.obs["subtype"], clustered(adata)) >= 0.9
+    assert clustered(adata[adata.obs["subtype"] == "mDL-2"].copy()).nunique() == 1
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+@pytest.mark.parametrize("n_types", [1, 3])
+def test_results_survive_saving(types, n_types, file_format, tmp_path):
+    adata = types[types.obs["cell_type"].cat.codes < n_types].copy()
+    leiden = clustered(adata)
+    saved = reloaded(adata, file_format, tmp_path)
+    assert saved.obs["leiden"].tolist() == leiden.tolist()
+    assert len(saved.uns["cluster"]["splits"]) == n_types * (n_types - 1) // 2
+    assert leiden.value_counts(sort=False).is_monotonic_decreasing
+
+
+def test_any_container_gives_the_same_clusters_and_a_copy_leaves_it_alone(types):
+    expected = mv.tl.cluster(types, copy=True).obs["leiden"]
+    assert "leiden" not in types.obs
+    assert not types.obsp
+    lazy = as_mudata(met=with_layout(types, "dask"))
+    mv.tl.cluster(lazy, mod="met")
+    assert lazy["met"].obs["leiden"].tolist() == expected.tolist()
+
+
+def test_scanpy_can_use_the_graph(types):
+    adata = mv.tl.cluster(types, copy=True)
+    sc.tl.paga(adata, "leiden")
+    assert adata.uns["paga"]["connectivities"].shape == (3, 3)
+
+
+def test_refusals_leave_the_data_alone(types):
+    for adata, options, message in [
+        (types.copy(), {"resolution": 0}, "`resolution`"),
+        (types[:5].copy(), {}, "6 cells that differ"),
+        (mv.datasets.simulate(20, 20), {}, r"tl\.embed"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            mv.tl.cluster(adata, **options)
+        assert "leiden" not in adata.obs

@@ -117,6 +117,7 @@ WITH_TILDE = {
     "tl.variable_regions": variable_regions,
     "pl.locus": lambda: pl.locus(store(), "chr1:0-100", regions="~/regions.bed", genes="~/genes.gtf"),
     "datasets.simulate_calls": lambda: datasets.simulate_calls("~/calls", n_cells=2, n_regions=4).sheet.stat(),
+    "datasets.simulate_plate": lambda: datasets.simulate_plate("~/plate", 8, 100).sheet.stat(),
 }
 
 

@@ -36,14 +36,14 @@ def test_one_hump_is_seldom_split_wherever_it_was_cut(draw):
         truth = np.outer(10 * getattr(rng, draw)(size=300), np.eye(5)[0])
         halves = truth + rng.normal(size=(2, 300, 5))
         places = halves.mean(axis=0)
-        split += merge(pd.qcut(places[:, 0], 4, labels=False), places, halves)[0].max() > 0
+        split += merge(pd.qcut(places[:, 0], 4, labels=False), places, halves, np.ones(300))[0].max() > 0
     assert split <= 2
 
 
 def test_a_gap_that_only_the_whole_embedding_shows_is_no_gap():
     halves, labels = np.random.default_rng(0).normal(size=(2, 200, 15)), np.arange(200) % 2
-    assert not merge(labels, 20.0 * labels[:, None], halves)[0].any()
-    merged, (split,) = merge(labels, 20.0 * labels[:, None], halves + 3 * labels[:, None])
+    assert not merge(labels, 20.0 * labels[:, None], halves, np.ones(200))[0].any()
+    merged, (split,) = merge(labels, 20.0 * labels[:, None], halves + 3 * labels[:, None], np.ones(200))
     assert (merged.max(), split.midway) == (1, 0)
 
 
@@ -52,6 +52,25 @@ def test_a_continuum_is_one_cluster_unless_a_resolution_is_given():
     assert clustered(adata).nunique() == 1
     assert clustered(adata, resolution=1).nunique() > 2
     assert "splits" not in adata.uns["cluster"]
+
+
+@pytest.mark.filterwarnings("ignore:.*no observed feature")
+def test_shallow_cells_do_not_fill_the_gaps():
+    adata = mv.datasets.simulate_cell_types(300, 1000, n_types=4)
+    is_deep = np.arange(300) < 150
+    kept = is_deep[:, None] | (np.random.default_rng(0).random(adata.shape) < 0.03)
+    adata.layers.update({name: adata.layers[name] * kept for name in ("mc", "cov")})
+    assert adjusted_rand_score(adata.obs["cell_type"][is_deep], clustered(adata)[is_deep]) > 0.85
+
+
+def test_a_joint_embedding_needs_a_resolution():
+    cells = mv.datasets.simulate_cell_types(150, 1000, n_types=3)
+    mdata = as_mudata(a=cells[:, :100].copy(), b=cells[:, 100:].copy())
+    mv.tl.embed(mdata, mod=["a", "b"])
+    with pytest.raises(ValueError, match="joint embedding"):
+        mv.tl.cluster(mdata, mod="a")
+    mv.tl.cluster(mdata, mod="a", resolution=0.5)
+    assert mdata["a"].obs["leiden"].nunique() == 3
 
 
 def test_a_plates_types_are_found_with_the_rare_one(tmp_path):
@@ -96,6 +115,7 @@ def test_scanpy_can_use_the_graph(types):
 def test_refusals_leave_the_data_alone(types):
     for adata, options, message in [
         (types.copy(), {"resolution": 0}, "`resolution`"),
+        (types[:, :60].copy(), {}, "dropped since"),
         (types[:5].copy(), {}, "6 cells that differ"),
         (mv.datasets.simulate(20, 20), {}, r"tl\.embed"),
     ]:

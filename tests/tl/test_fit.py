@@ -295,7 +295,8 @@ def test_bad_counts_are_located(adata, layout, value, message):
         ({"dispersion_covariates": ["one"]}, "constant"),
         ({"covariates": ["cpg_density", "twice"]}, "follows from"),
         ({"covariates": ["absent"]}, "no column 'absent'"),
-        ({"trend_key": "cpg_density"}, "above the limit"),
+        ({"trend_key": "cpg_density"}, "is continuous.*`covariates`"),
+        ({"trend_key": "serial"}, "above the limit"),
         ({"method": "vb"}, "choose one of"),
         ({"priors": {"s_nu": 1}}, "choose one of"),
         ({"priors": {"s_mu": -1}}, "s_mu"),
@@ -309,7 +310,7 @@ def test_bad_counts_are_located(adata, layout, value, message):
 )
 def test_bad_options_leave_the_object_alone(adata, options, message):
     density = adata.var["cpg_density"]
-    adata.var = adata.var.assign(gap=density.mask(np.arange(200) == 3), one=1.0, twice=2 * density)
+    adata.var = adata.var.assign(gap=density.mask(np.arange(200) == 3), one=1.0, twice=2 * density, serial=range(200))
     adata.obs["name"] = adata.obs_names
     before = adata.var.copy()
     with pytest.raises(ValueError, match=message):

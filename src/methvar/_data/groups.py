@@ -18,6 +18,10 @@ _MOST_STAGES = 5
 """This many fractional numbers can be labels, as embryonic days 4.5 to 8.5 are."""
 _MOST_LONE, _LONE_SHARE = 5, 0.05
 """Whole numbers are counts, such as depths, if more of them than this belong to one cell each."""
+_AS_NUMBERS = {
+    "obs": "To test along it or adjust for it, put it in the `design` of `methvar.tl.diff` (`--design`).",
+    "var": "To adjust for it, give it in `covariates`.",
+}
 
 
 def labels(
@@ -25,7 +29,7 @@ def labels(
 ) -> pd.Categorical:
     """Return a column `as_labels`; `argument` is the option that named it. `allow_missing` may flag single rows."""
     given = column(adata, axis, name, argument=argument)
-    check_discrete(given, f"`{axis}[{name!r}]` (from `{argument}`)")
+    check_discrete(given, f"`{axis}[{name!r}]` (from `{argument}`)", _AS_NUMBERS[axis])
     values = as_labels(given)
     if (missing := values.isna() & np.logical_not(allow_missing)).any():
         unlabelled = getattr(adata, f"{axis}_names")[missing]
@@ -35,8 +39,8 @@ def labels(
     return values
 
 
-def check_discrete(values: pd.Series, source: str) -> None:
-    """Refuse measurements in place of labels. A categorical is taken at its word."""
+def check_discrete(values: pd.Series, source: str, remedy: str) -> None:
+    """Refuse measurements as labels; `remedy` tells how to use them as numbers. A categorical is taken at its word."""
     if not is_any_real_numeric_dtype(values := values.infer_objects()):
         return
     times = values.value_counts()
@@ -46,8 +50,8 @@ def check_discrete(values: pd.Series, source: str) -> None:
     if is_fractional or is_count:
         raise ValueError(
             f"{source} is continuous, with {len(numbers):,} values from {numbers.min():.4g} to {numbers.max():.4g}, "
-            "but labels are needed. To test along it or adjust for it, put it in the `design` of `methvar.tl.diff` "
-            "(`--design`). To use it as labels, bin it with `pandas.cut`, or convert it with `.astype('category')`."
+            f"but labels are needed. {remedy} To use it as labels, bin it with `pandas.cut`, or convert it with "
+            "`.astype('category')`."
         )
 
 

@@ -57,7 +57,7 @@ def cluster(
     key
         The `key_added` of :func:`methvar.tl.embed`.
     mod
-        The modality of a MuData. For a joint embedding, the gaps are sought in this one's counts.
+        The modality of a MuData. A joint embedding needs `resolution`.
     {n_jobs}
     {copy}
 
@@ -85,6 +85,11 @@ def cluster(
     check_key(adata, "cluster", "cluster")
     if resolution is not None:
         check_between("resolution", resolution, 0)
+    elif places.holder is not adata or adata.n_vars < adata.uns[key]["n_features"]:
+        raise ValueError(
+            f"Gaps are sought in one modality's counts, but `uns[{key!r}]` is a joint embedding or has features that "
+            "were dropped since. Call `methvar.tl.embed` on these counts alone, or give `resolution` for plain Leiden."
+        )
     # Cells without counts all lie at the origin, where they would form a cluster of their own.
     placed = np.flatnonzero(places.reliability > 0)
     embedding = places.scores[placed].astype(float)
@@ -103,8 +108,9 @@ def cluster(
         labels, layout, summary = points.obs["leiden"].cat.codes.to_numpy(), _umap(points, generator), {}
         if resolution is None:
             halves = [half[placed[first]] for half in _by_halves(places, mod, is_used, generator)]
-            labels, splits = merge(labels, points.X, halves)
-            logger.info("Of %d Leiden clusters, gaps leave %d", points.obs["leiden"].nunique(), labels.max() + 1)
+            labels, splits = merge(labels, points.X, halves, places.reliability[placed[first]])
+            counts = labels.max() + 1, points.obs["leiden"].nunique()
+            logger.info("Gaps leave %d of %d Leiden clusters; `resolution` keeps those without a gap too", *counts)
             summary["splits"] = _table(splits)
 
     codes, umap = np.full(adata.n_obs, -1), np.full((adata.n_obs, 2), np.nan)

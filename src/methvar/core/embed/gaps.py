@@ -8,10 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-SIGNIFICANCE = 0.02
+_SIGNIFICANCE = 0.02
 """Six cells at the smaller side's centre, and none midway, just reach this."""
-_BLOCKS = 20
-"""Neighbouring features share reads and domains, so the halves take turns at long runs of them."""
+_DEPTH = 0.5
+"""The most cells midway for each at a centre. Rates saturate, so even a continuum is a little denser at its ends."""
+_BLOCKS = 100
+"""Neighbouring features share reads and domains, so the halves take turns at runs of them, several to a chromosome."""
+_RELIABLE_SHARE, _TOP_QUANTILE, _FEWEST_JUDGES = 0.8, 0.9, 20
+"""Shallow cells fill any gap, so a cluster is judged by those near the reliability of its best, or by its best few."""
 _WINDOW = 0.5
 """Cells are counted in windows of this share of the distance between the sides: the widest that do not overlap."""
 
@@ -31,6 +35,11 @@ class Split(NamedTuple):
         """The chance of so few cells midway if they were as dense there, the least that a single hump allows."""
         return float(bdtr(self.midway, self.midway + self.at_centre, 0.5)) if self.at_centre else 1.0
 
+    @property
+    def is_gap(self) -> bool:
+        """Whether the dip is both sure and deep."""
+        return self.pvalue <= _SIGNIFICANCE and self.midway <= _DEPTH * self.at_centre
+
 
 def genome_halves(features: np.ndarray) -> list[np.ndarray]:
     """Deal rising features into two sets."""
@@ -38,7 +47,9 @@ def genome_halves(features: np.ndarray) -> list[np.ndarray]:
     return [np.concatenate(blocks[first::2]) for first in range(2)]
 
 
-def merge(labels: np.ndarray, places: np.ndarray, halves: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Split]]:
+def merge(
+    labels: np.ndarray, places: np.ndarray, halves: Sequence[np.ndarray], reliability: np.ndarray
+) -> tuple[np.ndarray, list[Split]]:
     """Join the nearest two clusters without a gap, until all have one. Return labels by falling size, and the splits.
 
     `places` embeds the cells by all features, and each of `halves` by one half of them alone.
@@ -49,13 +60,19 @@ def merge(labels: np.ndarray, places: np.ndarray, halves: Sequence[np.ndarray]) 
         return np.flatnonzero(np.isin(labels, cluster))
 
     @cache
+    def judges(cluster: tuple[int, ...]) -> np.ndarray:
+        own = reliability[cells(cluster)]
+        least = min(_RELIABLE_SHARE * np.quantile(own, _TOP_QUANTILE), np.sort(own)[-_FEWEST_JUDGES:][0])
+        return cells(cluster)[own >= least]
+
+    @cache
     def centre(cluster: tuple[int, ...]) -> np.ndarray:
-        return np.median(places[cells(cluster)], axis=0)
+        return np.median(places[judges(cluster)], axis=0)
 
     @cache
     def counted(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, int]:
-        both = np.r_[cells(first), cells(second)]
-        return _window_counts([half[both] for half in halves], np.arange(len(both)) < len(cells(first)))
+        both = np.r_[judges(first), judges(second)]
+        return _window_counts([half[both] for half in halves], np.arange(len(both)) < len(judges(first)))
 
     clusters = [(label,) for label in np.unique(labels)]
     while True:
@@ -64,7 +81,7 @@ def merge(labels: np.ndarray, places: np.ndarray, halves: Sequence[np.ndarray]) 
         splits = []
         for first, second in pairs:
             splits.append(Split(clusters.index(first), clusters.index(second), *counted(first, second)))
-            if splits[-1].pvalue > SIGNIFICANCE:
+            if not splits[-1].is_gap:
                 clusters = [first + second, *(one for one in clusters if one not in (first, second))]
                 break
         else:

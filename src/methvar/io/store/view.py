@@ -106,12 +106,8 @@ def view_store(
 def _labels(store: SiteStore, groupby: GroupBy) -> pd.Categorical:
     """Return each cell's group as text, which is missing for cells to leave out."""
     values = _by_cell(store, groupby, "groupby").reindex(store.obs.index)
-    try:
-        check_discrete(values, named("groupby", values))
-    except ValueError as error:
-        raise ValueError(
-            f"{error} To scan along it, give it as `covariate` of `methvar.tl.variable_regions`."
-        ) from None
+    remedy = "To scan along it, give it as `covariate` of `methvar.tl.variable_regions`."
+    check_discrete(values, named("groupby", values), remedy)
     return as_labels(values)
 
 

@@ -9,7 +9,6 @@ from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import false_discovery_control
 
 from methvar.core.counts.tiles import even_spans
 
@@ -61,10 +60,8 @@ def both(first: Outcome, second: Outcome) -> Outcome:
 def _decided(outcome: Outcome, options: Options) -> Outcome:
     outcome = deepcopy(outcome)  # of two groups, one is a view of the other
     outcome.significant[:] = False
-    if (exact := ~np.isnan(outcome.pvalue)).any():
-        adjusted = false_discovery_control(outcome.pvalue[exact])
-        is_large = np.abs(outcome.effect[exact, MU]) > options.tolerances[MU]
-        outcome.prob[exact, MU], outcome.significant[exact, MU] = 1 - adjusted, (adjusted <= options.efdr) & is_large
-    else:
+    if np.isnan(outcome.pvalue).all():
         outcome.decide(options.efdr)
+    else:
+        outcome.decide_by_pvalues(options)
     return outcome

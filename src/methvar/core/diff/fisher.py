@@ -3,7 +3,6 @@
 from math import exp, lgamma
 
 import numpy as np
-from scipy.stats import false_discovery_control
 
 from methvar._compile import compiled
 
@@ -22,12 +21,10 @@ def fisher(source: Summaries, comparisons: list[list[Unit]], options: Options) -
             # Half a count keeps the odds ratio finite where a side has none.
             half = 0.5 * (np.minimum(hits, misses).min(axis=1, keepdims=True) == 0)
             effect = np.log((hits + half) / (misses + half)) @ [1, -1]
-            outcome.pvalue[features] = pvalue = fisher_exact(hits, totals)
-            adjusted = false_discovery_control(pvalue)
-            outcome.effect[features, MU], outcome.prob[features, MU] = effect, 1 - adjusted
+            outcome.effect[features, MU], outcome.pvalue[features] = effect, fisher_exact(hits, totals)
             with np.errstate(divide="ignore"):
                 outcome.estimate[features, MU] = np.log(hits / misses)
-            outcome.significant[features, MU] = (adjusted <= options.efdr) & (np.abs(effect) > options.tolerances[MU])
+            outcome.decide_by_pvalues(options)
             outcome.shifts = {"mean_shift": np.median(effect)}
         outcomes.append(outcome)
     return outcomes

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
 from methvar.core.decision import efdr_calls
 from methvar.core.scmet.problem import Design, Priors
@@ -65,6 +66,13 @@ class Outcome:
             self.prob[self.significant[:, MU], GAMMA] = self.doubt[self.significant[:, MU], GAMMA] = np.nan
         if np.isnan(self.prob[:, EPSILON]).all():
             self.shifts.pop("trend_shift", None)
+
+    def decide_by_pvalues(self, options: Options) -> None:
+        """Call the features whose mean passes both Benjamini-Hochberg and the tolerance."""
+        tested = ~np.isnan(self.pvalue)
+        adjusted = false_discovery_control(self.pvalue[tested])
+        is_large = np.abs(self.effect[tested, MU]) > options.tolerances[MU]
+        self.prob[tested, MU], self.significant[tested, MU] = 1 - adjusted, (adjusted <= options.efdr) & is_large
 
     def mirrored(self) -> "Outcome":
         """Swap the group and the reference."""
